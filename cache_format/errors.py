@@ -1,0 +1,17 @@
+"""Faults that a user can mend. Each message names the file or setting, and the remedy."""
+
+
+class GilError(Exception):
+    """The commands print these as one message, with no traceback."""
+
+
+class InputError(GilError):
+    """A file, folder, name or option is missing or malformed."""
+
+
+class CacheError(GilError):
+    """A store is unfinished, damaged, in use, or does not fit the run's settings."""
+
+
+class WeightsError(GilError):
+    """A backbone's weights cannot be had, or are not that backbone's."""

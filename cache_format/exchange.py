@@ -1,0 +1,238 @@
+"""Exchange files: a store as one .npz or HDF5 file, and back. Nothing is ever unpickled."""
+
+import json
+import zipfile
+import zlib
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+from gil.cache_format import schema
+from gil.cache_format.errors import CacheError, InputError
+from gil.cache_format.files import written_aside
+from gil.cache_format.names import class_key, some_of, unify_spellings
+from gil.cache_format.reader import Store
+from gil.cache_format.schema import Provenance, Table, TextVectors, Vectors
+from gil.cache_format.writer import open_writer
+
+Arrays = dict[str, NDArray[Any]]
+
+# key in a file -> column of the store
+_COLUMN_KEYS = {
+    "clips": "clip",
+    "labels": "label",
+    "groups": "group",
+    "subsets": "subset",
+    "checksums": "checksum",
+    "precisions": "precision",
+    "file_sizes": "file_size",
+    "file_mtimes_ns": "file_mtime_ns",
+}
+
+
+@dataclass
+class Contents:
+    """The finished clips of a store, in memory."""
+
+    table: Table
+    vectors: dict[str, Vectors]  # `features`, and perhaps `frame_features`
+    texts: dict[str, dict[str, Vectors]]  # source -> class key -> vector
+    abouts: dict[str, dict[str, Any]]  # source -> how it was made
+    provenance: Provenance
+
+
+def export_store(store: Store, file: Path, *, frames: bool = True, overwrite: bool = False) -> int:
+    """Write the finished clips to `file`, and return their number."""
+    is_hdf5 = _is_hdf5(file)
+    if file.is_dir() or (file.exists() and not overwrite):
+        raise InputError(f"{file} exists. Choose another name, or give --overwrite to replace a file.")
+    store.require_finished()
+    done = store.rows_with(schema.DONE)
+    texts = {source: store.read_text(source) for source in store.sources}
+    provenance = asdict(store.provenance) | {
+        "gil_format": schema.FORMAT_VERSION,
+        "backbone": store.backbone,
+        "texts": {source: text.about for source, text in texts.items()},
+    }
+    arrays: Arrays = {key: store.table[column][done] for key, column in _COLUMN_KEYS.items()}
+    arrays |= {
+        name: store.read_vectors(done, name) for name in (store.vector_shapes if frames else ["features"])
+    }
+    arrays |= {schema.TEXT_PREFIX + source: text.vectors for source, text in texts.items()}
+    arrays["classes"] = np.array(store.classes, dtype=object)
+    arrays["provenance"] = np.array(json.dumps(provenance), dtype=object)
+    with written_aside(file) as draft:
+        (_write_hdf5 if is_hdf5 else _write_npz)(draft, arrays)
+    return len(done)
+
+
+def read_exchange_file(file: Path, backbone: str) -> Contents:
+    """Read and check a file of `backbone`'s vectors."""
+    read = _read_hdf5 if _is_hdf5(file) else _read_npz
+    if not file.is_file():
+        raise InputError(f"There is no file {file}. Give the path of an .npz or .h5 file.")
+    try:
+        return _parse(read(file), backbone)
+    except InputError as error:
+        raise InputError(f"{file}: {error}") from None
+    except (OSError, EOFError, ValueError, TypeError, KeyError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(
+            f"{file} cannot be read ({error}). It must be a complete file of plain number and string "
+            "arrays; save names with `np.array(names, dtype=str)`."
+        ) from error
+
+
+def import_contents(contents: Contents, path: Path, *, overwrite: bool = False) -> None:
+    """Make a store. An existing one is replaced only on request; importing the same again changes nothing."""
+    classes = schema.list_classes(contents.table)
+    texts = {
+        source: TextVectors(np.stack([vectors[class_key(name)] for name in classes]), contents.abouts[source])
+        for source, vectors in contents.texts.items()
+    }
+    with open_writer(path) as writer:
+        if path.exists() and not overwrite:
+            if _holds(Store(path), contents):
+                return
+            raise CacheError(f"{path} holds other data. Use another --dataset name, or give --overwrite.")
+        shapes = {name: vectors.shape[1:] for name, vectors in contents.vectors.items()}
+        writer.create(
+            contents.table,
+            contents.provenance,
+            shapes,
+            lambda name, rows: contents.vectors[name][rows],
+            texts,
+        )
+
+
+def _holds(store: Store, contents: Contents) -> bool:
+    return all(np.array_equal(store.table[name], column) for name, column in contents.table.items()) and all(
+        name in store.vector_shapes
+        and np.array_equal(store.read_vectors(np.arange(len(values)), name), values)
+        for name, values in contents.vectors.items()
+    )
+
+
+def _parse(arrays: Arrays, backbone: str) -> Contents:
+    if missing := [key for key in ("features", "labels") if key not in arrays]:
+        raise InputError(f"it needs {' and '.join(missing)}, and has only: {some_of(arrays, 10)}.")
+    features = _checked_vectors(arrays, "features", (None, None), np.float32)
+    count, width = features.shape
+    vectors = {"features": features}
+    if "frame_features" in arrays:
+        vectors["frame_features"] = _checked_vectors(
+            arrays, "frame_features", (count, None, width), np.float16
+        )
+
+    recorded = json.loads(arrays["provenance"].item()) if "provenance" in arrays else {}
+    if recorded.get("gil_format", schema.FORMAT_VERSION) != schema.FORMAT_VERSION:
+        raise InputError(f"it has format {recorded['gil_format']}, which this GIL cannot read. Upgrade GIL.")
+    if recorded.get("backbone", backbone) != backbone:
+        raise InputError(f"its vectors are not {backbone}'s. Give --backbone {recorded['backbone']}.")
+
+    table = _parse_table(arrays, count)
+    texts = _parse_texts(arrays, schema.list_classes(table), width)
+    abouts = {source: recorded.get("texts", {}).get(source, {"about": "imported"}) for source in texts}
+    return Contents(
+        table, vectors, texts, abouts, Provenance(recorded.get("encoder", {}), recorded.get("runs", []))
+    )
+
+
+def _parse_table(arrays: Arrays, count: int) -> Table:
+    columns: dict[str, Any] = {"clip": [str(row) for row in range(count)], "status": [schema.DONE] * count}
+    for key, column in _COLUMN_KEYS.items():
+        if key in arrays:
+            if arrays[key].shape != (count,):
+                raise InputError(f"{key} has shape {arrays[key].shape}. Give one for each of {count} clips.")
+            columns[column] = arrays[key].astype(type(schema.COLUMNS[column])).tolist()
+    if arrays["labels"].dtype.kind not in "USO":
+        raise InputError("labels are numbers. Give each clip's class name: classes are known by their names.")
+    table = schema.create_table(**columns)
+    table["label"][:] = unify_spellings(label.strip() for label in table["label"])
+    table["subset"][:] = [subset.strip().lower() for subset in table["subset"]]
+    if len(blank := np.flatnonzero(table["label"] == "")):
+        raise InputError(f"row {blank[0]} has an empty label. Name its class, or remove the row.")
+    if unknown := set(table["subset"]) - {"", schema.TRAIN, schema.TEST, schema.UNUSED}:
+        raise InputError(f"subsets holds {some_of(sorted(unknown))}. Use train, test or unused.")
+    ids, counts = np.unique(table["clip"], return_counts=True)
+    if len(ids) < count:
+        raise InputError(f"clips repeats {some_of(ids[counts > 1])}. Give each clip an id of its own.")
+    return table
+
+
+def _parse_texts(arrays: Arrays, classes: list[str], width: int) -> dict[str, dict[str, Vectors]]:
+    names = [name for name in arrays if name.startswith(schema.TEXT_PREFIX) and name.isidentifier()]
+    if not names:
+        return {}
+    keys = [class_key(name) for name in arrays.get("classes", np.array([])).astype(str)]
+    if missing := [name for name in classes if class_key(name) not in keys]:
+        raise InputError(f"`classes` must name the rows of {names[0]}, and lacks {some_of(missing)}.")
+    return {
+        name.removeprefix(schema.TEXT_PREFIX): dict(
+            zip(keys, _checked_vectors(arrays, name, (len(keys), width), np.float32), strict=True)
+        )
+        for name in names
+    }
+
+
+def _checked_vectors(arrays: Arrays, key: str, shape: tuple[int | None, ...], dtype: Any) -> Vectors:
+    """The array, if it has that shape (None is any size) and holds usable vectors."""
+    values = arrays[key]
+    fits = values.ndim == len(shape) and all(
+        want in (None, got) for want, got in zip(shape, values.shape, strict=True)
+    )
+    if not fits or not values.size or values.dtype.kind not in "fiu":
+        wanted = " x ".join(str(size or "any") for size in shape)
+        raise InputError(f"{key} is {values.dtype} of shape {values.shape}. Give numbers of shape {wanted}.")
+    with np.errstate(over="ignore"):
+        values = values.astype(dtype, copy=False)
+    flat = values.reshape(len(values), -1)
+    if len(bad := np.flatnonzero(~np.isfinite(flat).all(axis=1) | ~flat.any(axis=1))):
+        raise InputError(
+            f"{key} is NaN, infinite or all zeros in row {some_of(map(str, bad))}. Remove those rows."
+        )
+    return values
+
+
+def _is_hdf5(file: Path) -> bool:
+    if file.suffix.lower() not in (".npz", ".h5", ".hdf5"):
+        raise InputError(f"{file} is not an exchange file. Use a name that ends in .npz, .h5 or .hdf5.")
+    return file.suffix.lower() != ".npz"
+
+
+def _read_npz(file: Path) -> Arrays:
+    with file.open("rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as archive:
+        arrays = dict(archive)
+    return {
+        key: np.strings.decode(array, "utf-8") if array.dtype.kind == "S" else array
+        for key, array in arrays.items()
+    }
+
+
+def _read_hdf5(file: Path) -> Arrays:
+    with h5py.File(file, "r") as archive:
+        return {
+            key: np.asarray(item.asstr("utf-8")[()] if h5py.check_string_dtype(item.dtype) else item[()])
+            for key, item in archive.items()
+            if isinstance(item, h5py.Dataset)
+        }
+
+
+def _write_npz(file: Path, arrays: Arrays) -> None:
+    plain: dict[str, Any] = {
+        key: array.astype(str) if array.dtype == object else array for key, array in arrays.items()
+    }
+    with file.open("wb") as stream:
+        np.savez(stream, **plain)
+
+
+def _write_hdf5(file: Path, arrays: Arrays) -> None:
+    with h5py.File(file, "w") as archive:
+        for key, array in arrays.items():
+            if array.dtype == object:
+                archive.create_dataset(key, data=array, dtype=h5py.string_dtype())
+            else:
+                archive.create_dataset(key, data=array, fletcher32=True)

@@ -1,0 +1,94 @@
+"""What a store holds, and where it lies. docs/cache-format.md describes the same for other programs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gil.cache_format.names import check_store_name
+
+FORMAT_VERSION = 1
+SAMPLE_CACHE = Path(__file__).parent / "sample"
+
+PENDING, DONE, FAILED = "pending", "done", "failed"
+TRAIN, TEST, UNUSED = "train", "test", "unused"
+# The semantic sources that every store has: the bare class name, and sentences about the class.
+NAMES, DESCRIPTIONS = "names", "descriptions"
+TEXT_PREFIX = "text_"
+
+# 650,000 clips make about 1,700 files, and one chunk is still quick to rewrite.
+VECTOR_CHUNK_ROWS = 1024
+COLUMN_CHUNK_ROWS = 16 * VECTOR_CHUNK_ROWS
+
+Vectors = NDArray[np.floating[Any]]
+Rows = NDArray[np.intp]
+Table = dict[str, NDArray[Any]]  # column name -> one value per clip
+
+# Each per-clip column, with its value where nothing is known.
+COLUMNS: dict[str, str | int] = {
+    "clip": "",
+    "label": "",
+    "group": "",
+    "subset": "",
+    "file_size": 0,
+    "file_mtime_ns": 0,
+    "checksum": "",
+    "precision": "",
+    "error": "",
+    "status": PENDING,
+}
+# The columns that encoding a clip fills in. `status` is written last, because it makes the row count.
+OUTCOME_COLUMNS = ("checksum", "precision", "error", "status")
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """All that decides the numbers."""
+
+    encoder: dict[str, Any]  # must be equal for vectors to share a store
+    runs: list[dict[str, Any]] = field(default_factory=list)  # may differ: precision, device, versions
+
+
+@dataclass(frozen=True)
+class TextVectors:
+    """One semantic source."""
+
+    vectors: Vectors  # [classes, width], in the order of the store's classes
+    about: dict[str, Any]  # how they were made
+
+
+def store_path(cache: Path, backbone: str, dataset: str) -> Path:
+    return cache / check_store_name("backbone", backbone) / f"{check_store_name('dataset', dataset)}.zarr"
+
+
+def create_table(**given: Sequence[Any] | NDArray[Any]) -> Table:
+    """A full table from some of its columns, of which `clip` is one."""
+    count = len(given["clip"])
+    return {
+        name: np.array(given.get(name, [blank] * count), dtype=object if isinstance(blank, str) else np.int64)
+        for name, blank in COLUMNS.items()
+    }
+
+
+def take_rows(table: Table, rows: NDArray[Any]) -> Table:
+    return {name: column[rows] for name, column in table.items()}
+
+
+def list_classes(table: Table) -> list[str]:
+    return sorted(set(table["label"]))
+
+
+def split_by_chunk(rows: Rows) -> list[Rows]:
+    """Positions in `rows`, grouped by the vector chunk that holds the row."""
+    chunks = rows // VECTOR_CHUNK_ROWS
+    order = np.argsort(chunks, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(chunks[order])) + 1) if len(rows) else []
+
+
+def chunk_slice(row: int) -> slice:
+    """All rows of the vector chunk that holds `row`."""
+    start = int(row) // VECTOR_CHUNK_ROWS * VECTOR_CHUNK_ROWS
+    return slice(start, start + VECTOR_CHUNK_ROWS)

@@ -1,0 +1,132 @@
+"""gil-cache"""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gil.cache_format.errors import CacheError, InputError
+from gil.cli import common
+from gil.cli.common import say
+
+if TYPE_CHECKING:
+    from gil.cache_format.reader import Store
+
+app = common.create_app("Inspect, check, import and export the stores of a cache.")
+
+_FAILURES_SHOWN = 10
+_File = Annotated[Path, typer.Argument(help="An .npz or .h5 file.")]
+_Only = Annotated[str | None, typer.Option(help="Only the stores with this name.")]
+_Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what is there.")]
+
+
+@app.command()
+def info(cache: common.CacheOption = Path("cache"), dataset: _Only = None, backbone: _Only = None) -> None:
+    """Show what each store holds, and how it was made."""
+    _for_each_store(cache, backbone, dataset, lambda store: say("\n  ".join(_describe(store))))
+
+
+@app.command()
+def verify(cache: common.CacheOption = Path("cache"), dataset: _Only = None, backbone: _Only = None) -> None:
+    """Read every chunk. Exits with 1 if a store is damaged or unfinished."""
+
+    def check(store: "Store") -> None:
+        store.verify()
+        say(f"{store}: ok ({_tally(store.table['status'])})")
+
+    _for_each_store(cache, backbone, dataset, check)
+
+
+@app.command("import")
+def import_(
+    file: _File,
+    dataset: Annotated[str, typer.Option(help="The name of the store to make.")],
+    backbone: common.BackboneOption,
+    cache: common.CacheOption = Path("cache"),
+    weights: common.WeightsOption = None,
+    overwrite: _Overwrite = False,
+) -> None:
+    """Make a store from a file of `features` and `labels`."""
+    with common.clear_errors():
+        from gil.extract.importing import import_file
+
+        store = import_file(file, cache, dataset, backbone, weights, overwrite)
+        say(f"{store.path}: {len(store.table['clip'])} clips of {len(store.classes)} classes.")
+
+
+@app.command()
+def export(
+    file: _File,
+    cache: common.CacheOption = Path("cache"),
+    dataset: _Only = None,
+    backbone: _Only = None,
+    frames: Annotated[bool, typer.Option(help="Include the per-frame vectors.")] = True,
+    overwrite: _Overwrite = False,
+) -> None:
+    """Write one store's finished clips to a file."""
+    with common.clear_errors():
+        from gil.cache_format.exchange import export_store
+        from gil.cache_format.reader import Store, find_stores
+
+        stores = [Store(path) for path in find_stores(cache, backbone, dataset)]
+        if len(stores) > 1:
+            raise InputError(
+                f"{cache} holds {', '.join(map(str, stores))}. Choose with --backbone and --dataset."
+            )
+        count = export_store(stores[0], file, frames=frames, overwrite=overwrite)
+        say(f"{file}: {count} of the {len(stores[0].table['clip'])} clips of {stores[0]}.")
+
+
+def describe_failures(store: "Store") -> list[str]:
+    from gil.cache_format.schema import FAILED
+
+    rows = store.rows_with(FAILED)
+    if not len(rows):
+        return []
+    clips, errors = store.table["clip"][rows], store.table["error"][rows]
+    lines = [f"{len(rows)} clips failed ({_tally(error.partition(':')[0] for error in errors)}):"]
+    lines += [f"  {clip}: {error}" for clip, error in zip(clips[:_FAILURES_SHOWN], errors, strict=False)]
+    return lines + ["  The store's `error` array has the rest."] * (len(rows) > _FAILURES_SHOWN)
+
+
+def _for_each_store(
+    cache: Path, backbone: str | None, dataset: str | None, act: Callable[["Store"], None]
+) -> None:
+    """One bad store does not hide the others."""
+    with common.clear_errors():
+        from gil.cache_format.reader import Store, find_stores
+
+        faults = 0
+        for path in find_stores(cache, backbone, dataset):
+            try:
+                act(Store(path))
+            except CacheError as error:
+                common.complain(error)
+                faults += 1
+    raise typer.Exit(1 if faults else 0)
+
+
+def _describe(store: "Store") -> list[str]:
+    table, provenance = store.table, store.provenance
+    encoder = ", ".join(f"{key} {value}" for key, value in provenance.encoder.items())
+    return [
+        str(store),
+        f"clips      {len(table['clip'])} ({_tally(table['status'])})",
+        f"classes    {len(store.classes)}",
+        f"groups     {len(set(table['group']) - {''})}",
+        f"subsets    {_tally(table['subset']) or 'none'}",
+        "vectors    "
+        + ", ".join(f"{name} {' x '.join(map(str, shape))}" for name, shape in store.vector_shapes.items()),
+        "texts      "
+        + ", ".join(f"{source} ({store.read_text(source).about['about']})" for source in store.sources),
+        f"precision  {_tally(table['precision']) or 'unknown'}",
+        f"encoder    {encoder or 'unknown (imported)'}",
+        *(f"run        {run['weights']}, {run['precision']}, {run['device']}" for run in provenance.runs),
+        *describe_failures(store),
+    ]
+
+
+def _tally(values: Iterable[str]) -> str:
+    return ", ".join(f"{count} {value}" for value, count in Counter(values).most_common() if value)

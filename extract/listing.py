@@ -1,0 +1,161 @@
+"""Which clips a dataset has: the types, the walk over a folder, and the user's own layouts."""
+
+import os
+import zlib
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+
+from gil.cache_format import schema
+from gil.cache_format.errors import InputError
+from gil.cache_format.names import some_of
+from gil.extract.tables import read_table, read_text
+
+VIDEO_SUFFIXES = frozenset(
+    {
+        ".3gp",
+        ".asf",
+        ".avi",
+        ".flv",
+        ".gif",
+        ".m2ts",
+        ".m4v",
+        ".mkv",
+        ".mov",
+        ".mp4",
+        ".mpeg",
+        ".mpg",
+        ".mts",
+        ".mxf",
+        ".ogv",
+        ".ts",
+        ".vob",
+        ".webm",
+        ".wmv",
+    }
+)
+TABLE_SUFFIXES = (".csv", ".tsv")
+SUBSETS = dict.fromkeys(("train", "training"), schema.TRAIN) | dict.fromkeys(
+    ("test", "testing", "val", "valid", "validate", "validation"), schema.TEST
+)
+_CSV_COLUMNS = {
+    "path": ("path", "filepath", "videopath", "file", "filename", "video", "clip"),
+    "label": ("label", "class", "classname", "action", "category"),
+    "group": ("group",),
+    "subset": ("subset", "split"),
+    "start": ("start", "timestart", "starttime", "end", "timeend", "endtime"),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Clip:
+    id: str  # the path from the listing's root, with forward slashes
+    label: str
+    group: str = ""  # shared by the clips cut from one source video
+    subset: str = ""
+
+
+@dataclass
+class Listing:
+    root: Path
+    clips: list[Clip]
+    notes: list[str] = field(default_factory=list)  # what was left out, and which lists were used
+
+
+def find_videos(root: Path) -> list[str]:
+    """The ids of all videos below a folder. Hidden files are passed over, and links are followed."""
+    found: list[str] = []
+
+    def walk(folder: Path, prefix: str, above: frozenset[Path]) -> None:
+        if (real := folder.resolve()) in above:
+            return
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                if entry.name.startswith(".") or entry.name == "__MACOSX":
+                    continue
+                if entry.is_dir():
+                    walk(folder / entry.name, f"{prefix}{entry.name}/", above | {real})
+                elif entry.name[entry.name.rfind(".") :].lower() in VIDEO_SUFFIXES:
+                    found.append(prefix + entry.name)
+
+    walk(root, "", frozenset())
+    if garbled := [ascii(name) for name in found if name.encode(errors="replace").decode() != name]:
+        raise InputError(f"Some names in {root} are not UTF-8: {some_of(garbled, 3)}. Rename those files.")
+    return sorted(found)
+
+
+def list_class_folders(root: Path, ids: list[str]) -> Listing:
+    """`<class>/**/<clip>`, or `train/<class>/**/<clip>` beside `test/<class>/**/<clip>`."""
+    paths = {clip: clip.split("/") for clip in ids if "/" in clip}
+    if not paths:
+        raise InputError(
+            f"The videos in {root} have no classes. Put them in one folder per class, "
+            "or give --videos a CSV file with the columns path and label."
+        )
+    if all(len(parts) > 2 and parts[0].lower() in SUBSETS for parts in paths.values()):
+        clips = [Clip(clip, parts[1], subset=SUBSETS[parts[0].lower()]) for clip, parts in paths.items()]
+    elif mixed := {
+        parts[0] for parts in paths.values() if len(parts) > 2 and parts[0].lower() in ("train", "test")
+    }:
+        raise InputError(
+            f"{root} has both class folders and {some_of(sorted(mixed))}/<class> folders. Keep to one "
+            "layout, or give --videos a CSV file with the columns path and label."
+        )
+    else:
+        clips = [Clip(clip, parts[0]) for clip, parts in paths.items()]
+    return Listing(
+        root, clips, note_left_out([clip for clip in ids if clip not in paths], "in no class folder")
+    )
+
+
+def list_csv(file: Path) -> Listing | None:
+    """The clips that a table names, by paths from its own folder; None if it is no such table."""
+    rows = read_table(read_text(file), str(file), _CSV_COLUMNS, ("path", "label"))
+    if rows is None:
+        return None
+    clips: dict[str, Clip] = {}
+    for line, row in rows:
+        where, subset = f"{file}, line {line}", row.get("subset", "").lower()
+        if not row["path"] or not row["label"]:
+            raise InputError(f"{where}: the path or the label is empty. Fill it in, or remove the row.")
+        if row.get("start"):
+            raise InputError(
+                f"{where}: clips are encoded whole. Cut them first, and remove the time columns."
+            )
+        if subset not in (*SUBSETS, "", schema.UNUSED):
+            raise InputError(f"{where}: the subset is {subset!r}. Use train, test or unused.")
+        path = PurePosixPath(row["path"].replace("\\", "/")).as_posix()
+        clip = Clip(path, row["label"], row.get("group", ""), SUBSETS.get(subset, subset))
+        if clips.setdefault(path, clip) != clip:
+            raise InputError(f"{where}: {path} is listed before with other values. Keep one of the rows.")
+    if not any((file.parent / path).is_file() for path in clips):
+        raise InputError(f"{file} names no video that exists. Give paths from its folder, or absolute ones.")
+    return Listing(file.parent, list(clips.values()))
+
+
+def first_per_class(clips: list[Clip], most: int) -> set[str]:
+    """Up to `most` ids of each class, taking one from each group before a second from any.
+
+    A higher limit selects the same clips and more, so a small cache can grow.
+    """
+    taken: Counter[tuple[str, str]] = Counter()
+    turns = {}
+    for clip in clips:
+        turns[clip.id] = taken[clip.label, clip.group or clip.id]
+        taken[clip.label, clip.group or clip.id] += 1
+    per_class: Counter[str] = Counter()
+    chosen = set()
+    for clip in sorted(clips, key=lambda clip: (turns[clip.id], _spread_out(clip.id))):
+        per_class[clip.label] += 1
+        if per_class[clip.label] <= most:
+            chosen.add(clip.id)
+    return chosen
+
+
+def _spread_out(clip: str) -> int:
+    # Name order would take only UCF-101's test groups, or only Kinetics' `test` folder.
+    return zlib.crc32(clip.rpartition("/")[2].encode())
+
+
+def note_left_out(ids: list[str], why: str) -> list[str]:
+    return [f"Left out {len(ids)} videos that are {why}: {some_of(ids, 3)}."] if ids else []

@@ -1,0 +1,27 @@
+"""Small facts that are slow to establish, kept in the user's cache folder between runs."""
+
+import hashlib
+import json
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+import platformdirs
+
+from gil.cache_format.files import written_aside
+
+T = TypeVar("T")
+
+
+def remembered(key: list[Any], establish: Callable[[], T]) -> T:
+    """The JSON value kept under `key`, else that of `establish()`. Losing the folder costs only time."""
+    folder = Path(os.environ.get("GIL_HOME") or platformdirs.user_cache_path("gil"))
+    file = folder / f"{hashlib.sha256(json.dumps(key).encode()).hexdigest()}.json"
+    with suppress(OSError, ValueError):
+        return json.loads(file.read_bytes())
+    value = establish()
+    with suppress(OSError), written_aside(file) as draft:
+        draft.write_text(json.dumps(value))
+    return value

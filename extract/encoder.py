@@ -50,6 +50,9 @@ class Encoder:
         # rounding cannot depend on the other clips of a batch, which int8 and bf16 would amplify.
         self.batch_size = 1 if self._device.type == "cpu" else 32
         self.lanes = min(self._threads, _MOST_LANES) if self._device.type == "cpu" else 1
+        # glibc keeps freed memory up to the largest block that it has seen freed (32 MB at most).
+        # Without this one, every layer's activations are returned to the system and faulted in again.
+        torch.empty(31 << 20, dtype=torch.uint8)
         self._pool = ThreadPoolExecutor(
             self.lanes, initializer=torch.set_num_threads, initargs=(self._threads // self.lanes,)
         )
@@ -99,8 +102,8 @@ class Encoder:
     def _start(self, pretrained: Pretrained, first_clip: Pixels) -> None:
         if self.precision != "int8":
             engine = create_float_engine(self._device, _DTYPES[self.precision])
-        elif self._device.type != "cpu":
-            raise _Unfit("it runs on the CPU only")
+        elif self._device.type != "cpu" or not cpu_has("vnni"):
+            raise _Unfit("it runs only on a CPU with AVX-512 VNNI")
         elif calibration := load_calibration(pretrained.backbone.name, self._weights.sha256):
             engine = create_int8_engine(calibration)
         else:

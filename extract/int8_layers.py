@@ -48,8 +48,9 @@ class Int8Layer:
         smoothed = weight * smoothing
         self._row_scale = smoothed.abs().amax(1).clamp_min(1e-12) / 127
         rounded = smoothed.div_(self._row_scale[:, None]).round_()
-        self._weight = rounded.to(torch.int8).T
-        self._row_sum = rounded.sum(1)
+        self._weight = torch.ops.onednn.qlinear_prepack(rounded.to(torch.int8), [400, rounded.shape[1]])
+        self._no_zero_points = torch.zeros(len(rounded), dtype=torch.long)
+        self._row_sum = rounded.sum(1) * self._row_scale
         # Chosen so that the layer is exact for the mean input, whatever rounding did to the weights.
         self._bias = bias + weight @ mean - self._row_scale * (rounded @ ((mean - shift) / smoothing))
         self._silu = spec.silu
@@ -62,9 +63,13 @@ class Int8Layer:
             tokens = layer_norm(tokens, tokens.shape[-1:], self._multiplier, self._offset)
         low, high = tokens.amin(1, keepdim=True), tokens.amax(1, keepdim=True)  # `aminmax` is 20 times slower
         middle, step = (high + low) / 2, (high - low).clamp_min_(1e-12) / 254
-        quantised = tokens.sub_(middle).div_(step).round_().to(torch.int8)
-        outputs = torch._int_mm(quantised, self._weight).float().mul_(step).addcmul_(middle, self._row_sum)
-        torch.addcmul(self._bias, outputs, self._row_scale, out=outputs)
+        # Flipping the top bit adds 128: oneDNN is fast only on unsigned inputs.
+        quantised = tokens.sub_(middle).div_(step).round_().to(torch.int8).view(torch.uint8).bitwise_xor_(128)
+        weight = self._weight, self._row_scale, self._no_zero_points
+        outputs = torch.ops.onednn.qlinear_pointwise(
+            quantised, 1.0, 128, *weight, None, 1.0, 0, torch.float32, "none", [], ""
+        )
+        torch.addcmul(self._bias, outputs, step, out=outputs).addcmul_(middle, self._row_sum)
         return (silu(outputs, inplace=True) if self._silu else outputs).unflatten(0, inputs.shape[:-1])
 
 

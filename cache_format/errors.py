@@ -15,3 +15,7 @@ class CacheError(GilError):
 
 class WeightsError(GilError):
     """A backbone's weights cannot be had, or are not that backbone's."""
+
+
+class TrainingError(GilError):
+    """Training gave numbers that cannot be trusted."""

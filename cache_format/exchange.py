@@ -59,9 +59,7 @@ def export_store(store: Store, file: Path, *, frames: bool = True, overwrite: bo
         "texts": {source: text.about for source, text in texts.items()},
     }
     arrays: Arrays = {key: store.table[column][done] for key, column in _COLUMN_KEYS.items()}
-    arrays |= {
-        name: store.read_vectors(done, name) for name in (store.vector_shapes if frames else ["features"])
-    }
+    arrays |= {name: store.read_vectors(done, name) for name in (store.vector_shapes if frames else ["features"])}
     arrays |= {schema.TEXT_PREFIX + source: text.vectors for source, text in texts.items()}
     arrays["classes"] = np.array(store.classes, dtype=object)
     arrays["provenance"] = np.array(json.dumps(provenance), dtype=object)
@@ -110,8 +108,7 @@ def import_contents(contents: Contents, path: Path, *, overwrite: bool = False) 
 
 def _holds(store: Store, contents: Contents) -> bool:
     return all(np.array_equal(store.table[name], column) for name, column in contents.table.items()) and all(
-        name in store.vector_shapes
-        and np.array_equal(store.read_vectors(np.arange(len(values)), name), values)
+        name in store.vector_shapes and np.array_equal(store.read_vectors(np.arange(len(values)), name), values)
         for name, values in contents.vectors.items()
     )
 
@@ -123,9 +120,7 @@ def _parse(arrays: Arrays, backbone: str) -> Contents:
     count, width = features.shape
     vectors = {"features": features}
     if "frame_features" in arrays:
-        vectors["frame_features"] = _checked_vectors(
-            arrays, "frame_features", (count, None, width), np.float16
-        )
+        vectors["frame_features"] = _checked_vectors(arrays, "frame_features", (count, None, width), np.float16)
 
     recorded = json.loads(arrays["provenance"].item()) if "provenance" in arrays else {}
     if recorded.get("gil_format", schema.FORMAT_VERSION) != schema.FORMAT_VERSION:
@@ -135,10 +130,12 @@ def _parse(arrays: Arrays, backbone: str) -> Contents:
 
     table = _parse_table(arrays, count)
     texts = _parse_texts(arrays, schema.list_classes(table), width)
-    abouts = {source: recorded.get("texts", {}).get(source, {"about": "imported"}) for source in texts}
-    return Contents(
-        table, vectors, texts, abouts, Provenance(recorded.get("encoder", {}), recorded.get("runs", []))
-    )
+    abouts = {
+        source: {"about": "imported", "aligned": len(next(iter(vectors.values()))) == width}
+        | recorded.get("texts", {}).get(source, {})
+        for source, vectors in texts.items()
+    }
+    return Contents(table, vectors, texts, abouts, Provenance(recorded.get("encoder", {}), recorded.get("runs", [])))
 
 
 def _parse_table(arrays: Arrays, count: int) -> Table:
@@ -170,30 +167,30 @@ def _parse_texts(arrays: Arrays, classes: list[str], width: int) -> dict[str, di
     keys = [class_key(name) for name in arrays.get("classes", np.array([])).astype(str)]
     if missing := [name for name in classes if class_key(name) not in keys]:
         raise InputError(f"`classes` must name the rows of {names[0]}, and lacks {some_of(missing)}.")
-    return {
-        name.removeprefix(schema.TEXT_PREFIX): dict(
-            zip(keys, _checked_vectors(arrays, name, (len(keys), width), np.float32), strict=True)
-        )
-        for name in names
-    }
+    texts = {}
+    for name in names:
+        source = name.removeprefix(schema.TEXT_PREFIX)
+        # An added source may have any width, and zeros for the classes that came after it.
+        built_in = source in (schema.NAMES, schema.DESCRIPTIONS)
+        vectors = _checked_vectors(arrays, name, (len(keys), width if built_in else None), np.float32, not built_in)
+        texts[source] = dict(zip(keys, vectors, strict=True))
+    return texts
 
 
-def _checked_vectors(arrays: Arrays, key: str, shape: tuple[int | None, ...], dtype: Any) -> Vectors:
+def _checked_vectors(
+    arrays: Arrays, key: str, shape: tuple[int | None, ...], dtype: Any, allow_zeros: bool = False
+) -> Vectors:
     """The array, if it has that shape (None is any size) and holds usable vectors."""
     values = arrays[key]
-    fits = values.ndim == len(shape) and all(
-        want in (None, got) for want, got in zip(shape, values.shape, strict=True)
-    )
+    fits = values.ndim == len(shape) and all(want in (None, got) for want, got in zip(shape, values.shape, strict=True))
     if not fits or not values.size or values.dtype.kind not in "fiu":
         wanted = " x ".join(str(size or "any") for size in shape)
         raise InputError(f"{key} is {values.dtype} of shape {values.shape}. Give numbers of shape {wanted}.")
     with np.errstate(over="ignore"):
         values = values.astype(dtype, copy=False)
     flat = values.reshape(len(values), -1)
-    if len(bad := np.flatnonzero(~np.isfinite(flat).all(axis=1) | ~flat.any(axis=1))):
-        raise InputError(
-            f"{key} is NaN, infinite or all zeros in row {some_of(map(str, bad))}. Remove those rows."
-        )
+    if len(bad := np.flatnonzero(~np.isfinite(flat).all(axis=1) | ~(flat.any(axis=1) | allow_zeros))):
+        raise InputError(f"{key} is NaN, infinite or all zeros in row {some_of(map(str, bad))}. Remove those rows.")
     return values
 
 
@@ -207,8 +204,7 @@ def _read_npz(file: Path) -> Arrays:
     with file.open("rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as archive:
         arrays = dict(archive)
     return {
-        key: np.strings.decode(array, "utf-8") if array.dtype.kind == "S" else array
-        for key, array in arrays.items()
+        key: np.strings.decode(array, "utf-8") if array.dtype.kind == "S" else array for key, array in arrays.items()
     }
 
 

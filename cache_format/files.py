@@ -1,11 +1,24 @@
-"""Writes that a crash cannot leave half done."""
+"""Files: their checksums, the user's own folder, and writes that a crash cannot leave half done."""
 
+import hashlib
 import os
 import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+import platformdirs
+
+
+def user_folder() -> Path:
+    """For downloads and remembered facts. Losing it costs only time."""
+    return Path(os.environ.get("GIL_HOME") or platformdirs.user_cache_path("gil"))
+
+
+def file_checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def sync(path: Path) -> None:

@@ -1,18 +1,65 @@
-"""How class names are compared, and which names may become folder names."""
+"""How the names of classes and datasets are spelled and compared."""
 
 import re
 import unicodedata
 from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
 
 from gil.cache_format.errors import InputError
 
 # Only what differs between spellings of one name: "C++" and "C#" stay apart.
 _SEPARATORS = re.compile(r"[\s_\-()'\u2019]+")
+# Names under which one class appears in Kinetics-400, Kinetics-600 and the files of ER, Stories and TruZe.
+_SYNONYMS = (
+    ("baby waking up", "waking up"),
+    ("balloon blowing", "inflating balloons"),
+    ("barbequing", "barbecuing"),
+    ("changing wheel", "changing wheel (not on bike)"),
+    ("cooking sausages", "cooking sausages (not on barbeque)"),
+    ("dying hair", "dyeing hair"),
+    ("garbage collecting", "person collecting garbage"),
+    ("hugging", "hugging (not baby)"),
+    ("making bed", "making the bed"),
+    ("opening bottle", "opening bottle (not wine)"),
+    ("swinging baseball bat", "swinging a baseball bat"),
+    ("throwing ball", "throwing ball (not baseball or American football)"),
+    ("tying tie", "tying necktie"),
+    ("Basketball", "Basketball Shooting"),
+    ("PushUps", "push up"),
+    ("SalsaSpin", "Salsa Spins"),
+    ("swing_baseball", "Swing Basketball"),
+)
 
 
 def class_key(name: str) -> str:
     """One key for `ApplyEyeMakeup`, `apply_eye_makeup` and `Apply Eye Makeup`."""
     return _SEPARATORS.sub("", unicodedata.normalize("NFKC", name).casefold())
+
+
+@cache
+def official_classes(dataset: str) -> tuple[str, ...]:
+    """The classes of a public dataset as its authors spell them; none for any other name."""
+    lists = {file.stem: file for file in (Path(__file__).parent / "classes").iterdir()}
+    return tuple(lists[dataset].read_text(encoding="utf-8").splitlines()) if dataset in lists else ()
+
+
+def respell(names: Iterable[str], dataset: str) -> list[str]:
+    """Names from another list as a public dataset spells them; those that it lacks stay as they are."""
+    official = {class_key(name): name for name in official_classes(dataset)}
+    synonyms = {
+        class_key(other): official[class_key(name)]
+        for pair in _SYNONYMS
+        for name, other in (pair, pair[::-1])
+        if class_key(name) in official
+    }
+    spelling = synonyms | official
+    return [spelling.get(class_key(name), name.strip()) for name in names]
+
+
+def dataset_name(name: str) -> str:
+    """`UCF-101` is `ucf101`. Other names are the user's own, and stay as they are."""
+    return class_key(name) if official_classes(class_key(name)) else name
 
 
 def unify_spellings(labels: Iterable[str], preferred: Iterable[str] = ()) -> list[str]:
@@ -26,9 +73,7 @@ def unify_spellings(labels: Iterable[str], preferred: Iterable[str] = ()) -> lis
 def check_store_name(kind: str, name: str) -> str:
     """Refuse a dataset or backbone name that would be hidden or lead out of the cache."""
     if not re.fullmatch(r"\w[\w.\- ]{0,99}", name):
-        raise InputError(
-            f"{name!r} cannot be a {kind} name. Use up to 100 letters, digits, spaces, '.', '-' and '_'."
-        )
+        raise InputError(f"{name!r} cannot be a {kind} name. Use up to 100 letters, digits, spaces, '.', '-' and '_'.")
     return name
 
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from gil.cache_format import schema
 from gil.cache_format.errors import CacheError, InputError
 from gil.cache_format.files import surviving
-from gil.cache_format.names import some_of
+from gil.cache_format.names import dataset_name, some_of
 from gil.cache_format.schema import Provenance, Rows, Table, TextVectors, Vectors
 
 # What zarr and its codecs raise for a failed checksum, a torn chunk or missing metadata.
@@ -166,7 +166,7 @@ def find_stores(cache: Path, backbone: str | None = None, dataset: str | None = 
         path
         for path in paths
         if (backbone or path.parent.name).casefold() == path.parent.name.casefold()
-        and (dataset or path.stem).casefold() == path.stem.casefold()
+        and dataset_name(dataset or path.stem).casefold() == path.stem.casefold()
     ]
     if not matching:
         held = ", ".join(f"{path.parent.name}/{path.stem}" for path in paths)

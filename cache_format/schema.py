@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gil.cache_format.names import check_store_name
+from gil.cache_format.names import check_store_name, class_key
 
 FORMAT_VERSION = 1
 SAMPLE_CACHE = Path(__file__).parent / "sample"
@@ -57,7 +57,21 @@ class TextVectors:
     """One semantic source."""
 
     vectors: Vectors  # [classes, width], in the order of the store's classes
-    about: dict[str, Any]  # how they were made
+    about: dict[str, Any]  # how they were made; `lacking` names the classes whose rows are zeros
+
+    @property
+    def aligned(self) -> bool:
+        """Whether they lie in the space of the video vectors, as those of the backbone's text tower do."""
+        return bool(self.about["aligned"])
+
+    def rearranged(self, old: list[str], new: list[str]) -> "TextVectors":
+        """The same source for another list of classes."""
+        rows = {class_key(name): row for row, name in enumerate(old)}
+        padded = np.concatenate([self.vectors, np.zeros_like(self.vectors[:1])])
+        vectors = padded[[rows.get(class_key(name), -1) for name in new]]
+        lacking = [name for name, vector in zip(new, vectors, strict=True) if not vector.any()]
+        about = {key: value for key, value in self.about.items() if key != "lacking"}
+        return TextVectors(vectors, about | ({"lacking": lacking} if lacking else {}))
 
 
 def store_path(cache: Path, backbone: str, dataset: str) -> Path:

@@ -87,7 +87,7 @@ class Writer:
                     for part in schema.split_by_chunk(done):
                         array.oindex[done[part]] = read_done(name, done[part]).astype(dtype)
             for source, text in texts.items():
-                _write_text(draft / (schema.TEXT_PREFIX + source), text)
+                _write_text(draft / (schema.TEXT_PREFIX + source), source, text)
 
     def write_rows(self, rows: Rows, outcome: Table, vectors: dict[str, Vectors]) -> None:
         """Store the `OUTCOME_COLUMNS` of some rows, after the vectors of those among them that are done."""
@@ -114,7 +114,7 @@ class Writer:
         draft = self.path.with_name(f".{self.path.name}.text")
         shutil.rmtree(draft, ignore_errors=True)
         with written_aside(draft) as path:
-            _write_text(path, text)
+            _write_text(path, source, text)
         shutil.rmtree(target, ignore_errors=True)
         draft.rename(target)
 
@@ -125,9 +125,7 @@ class Writer:
             sync(self.path / "zarr.json")
 
 
-def _create_array(
-    path: Path, shape: tuple[int, ...], dtype: Any, dimensions: tuple[str, ...], chunk_rows: int
-) -> Any:
+def _create_array(path: Path, shape: tuple[int, ...], dtype: Any, dimensions: tuple[str, ...], chunk_rows: int) -> Any:
     is_float = np.dtype(dtype).kind == "f"
     return zarr.create_array(
         path,
@@ -150,8 +148,9 @@ def _write_column(path: Path, dimension: str, column: NDArray[Any]) -> None:
     _create_array(path, column.shape, dtype, (dimension,), chunk_rows)[:] = column
 
 
-def _write_text(path: Path, text: TextVectors) -> None:
-    array = _create_array(path, text.vectors.shape, "float32", ("class", "feature"), len(text.vectors))
+def _write_text(path: Path, source: str, text: TextVectors) -> None:
+    dimension = "feature" if text.aligned else f"{source}_feature"
+    array = _create_array(path, text.vectors.shape, "float32", ("class", dimension), len(text.vectors))
     array[:] = text.vectors
     array.update_attributes(text.about)
 

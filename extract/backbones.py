@@ -31,8 +31,7 @@ class Backbone:
     def describe(self, weights_sha256: str) -> dict[str, Any]:
         """What must be equal for two vectors to share a store, as JSON values."""
         preprocessing = {
-            key: list(value) if isinstance(value, tuple) else value
-            for key, value in asdict(self.preprocessing).items()
+            key: list(value) if isinstance(value, tuple) else value for key, value in asdict(self.preprocessing).items()
         }
         return {
             "backbone": self.name,
@@ -43,9 +42,7 @@ class Backbone:
 
 
 _XCLIP = Preprocessing("bilinear", "floor", (0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
-_CLIP = Preprocessing(
-    "bicubic", "nearest", (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
-)
+_CLIP = Preprocessing("bicubic", "nearest", (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711))
 
 BACKBONES = {
     backbone.name: backbone

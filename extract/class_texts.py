@@ -3,16 +3,16 @@
 import hashlib
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib.resources import files
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from gil.cache_format import schema
+from gil.cache_format.names import class_key, official_classes
 from gil.cache_format.schema import TextVectors, Vectors
-from gil.extract.datasets import DATASETS
 
 TEMPLATES = (
     "a video of {}.",
@@ -22,27 +22,32 @@ TEMPLATES = (
 )
 
 
+class TextEncoder(Protocol):
+    def fits(self, text: str) -> bool:
+        """Whether the text is within the encoder's token limit."""
+
+    def encode_texts(self, texts: list[str]) -> Any:
+        """[texts, width] unit vectors, as an array or a CPU tensor."""
+
+
 @dataclass(frozen=True)
 class ClassTexts:
     """One semantic source, before encoding."""
 
-    sentences: list[list[str]]  # for each class
+    texts: list[list[str]]  # for each class
     summary: str
 
     @property
     def about(self) -> dict[str, Any]:
-        """Stored beside the vectors. They are stale when it differs."""
-        return {
-            "about": self.summary,
-            "texts_sha256": hashlib.sha256(json.dumps(self.sentences).encode()).hexdigest(),
-        }
+        """Stored beside the backbone's vectors of these texts, which are stale when it differs."""
+        digest = hashlib.sha256(json.dumps(self.texts).encode()).hexdigest()
+        return {"about": self.summary, "aligned": True, "texts_sha256": digest}
 
-    def encode(self, encode_texts: Callable[[list[str]], Any]) -> TextVectors:
-        """A class's vector is the mean of its sentences' unit vectors, made a unit vector again."""
-        units: Vectors = np.asarray(encode_texts([text for texts in self.sentences for text in texts]))
-        starts = np.cumsum([0, *map(len, self.sentences[:-1])])
-        sums = np.add.reduceat(units, starts)
-        return TextVectors(sums / np.linalg.norm(sums, axis=1, keepdims=True), self.about)
+    def encode(self, encoder: TextEncoder) -> TextVectors:
+        """A class is the mean of its texts, and a text too long for the encoder is the mean of its pieces."""
+        pieces = [_split_to_fit(text, encoder) for texts in self.texts for text in texts]
+        units = np.asarray(encoder.encode_texts([piece for of_text in pieces for piece in of_text]))
+        return TextVectors(_unit_means(_unit_means(units, pieces), self.texts), self.about)
 
 
 def spoken_name(name: str) -> str:
@@ -51,26 +56,44 @@ def spoken_name(name: str) -> str:
     return " ".join(words.lower().split())
 
 
-def list_class_texts(dataset: str, classes: list[str]) -> dict[str, ClassTexts]:
-    """By source. A class's descriptions are prompt templates, and the sentences that ship for it, if any."""
-    shipped = load_descriptions(dataset)
-    described = [
-        [*(template.format(spoken_name(name)) for template in TEMPLATES), *shipped.get(name, [])]
-        for name in classes
+def describe_classes(classes: list[str], descriptions: Mapping[str, list[str]], kind: str) -> ClassTexts:
+    """Prompt templates for every class, and the descriptions of those that have any."""
+    by_key = {class_key(name): texts for name, texts in descriptions.items()}
+    own = [by_key.get(class_key(name), []) for name in classes]
+    texts = [
+        [*(template.format(spoken_name(name)) for template in TEMPLATES), *texts]
+        for name, texts in zip(classes, own, strict=True)
     ]
-    kind = (
-        "prompt templates and model-written descriptions"
-        if shipped.keys() & set(classes)
-        else "prompt templates"
-    )
+    described = f"; {kind} for {sum(map(bool, own))} of {len(classes)} classes" if any(own) else ""
+    return ClassTexts(texts, f"prompt templates{described}")
+
+
+def list_class_texts(dataset: str, classes: list[str]) -> dict[str, ClassTexts]:
+    """The two sources that every store has."""
     return {
         schema.NAMES: ClassTexts([[spoken_name(name)] for name in classes], "class names"),
-        schema.DESCRIPTIONS: ClassTexts(described, kind),
+        schema.DESCRIPTIONS: describe_classes(classes, load_descriptions(dataset), "model-written descriptions"),
     }
 
 
 def load_descriptions(dataset: str) -> dict[str, list[str]]:
-    if dataset not in DATASETS:
+    if not official_classes(dataset):
         return {}
     name = "kinetics" if dataset.startswith("kinetics") else dataset  # the two Kinetics share most classes
     return json.loads((files("gil.extract") / "descriptions" / f"{name}.json").read_bytes())
+
+
+def _split_to_fit(text: str, encoder: TextEncoder) -> list[str]:
+    """Halve a long text until the pieces fit: between sentences if it has several, else words, else letters."""
+    if encoder.fits(text):
+        return [text]
+    breaks = ([gap.end() for gap in re.finditer(pattern, text.rstrip())] for pattern in (r"[.!?]\s+|\n\s*", r"\s+"))
+    cut = min(next(filter(None, breaks), [len(text) // 2]), key=lambda place: abs(place - len(text) / 2))
+    return [
+        piece for half in (text[:cut], text[cut:]) if half.strip() for piece in _split_to_fit(half.strip(), encoder)
+    ]
+
+
+def _unit_means(units: Vectors, groups: list[list[str]]) -> Vectors:
+    sums = np.add.reduceat(units, np.cumsum([0, *map(len, groups[:-1])]))
+    return sums / np.linalg.norm(sums, axis=1, keepdims=True)

@@ -4,12 +4,10 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from fnmatch import fnmatch
-from functools import cached_property
-from importlib.resources import files
 from pathlib import Path, PurePosixPath
 
 from gil.cache_format.errors import InputError
-from gil.cache_format.names import class_key, some_of, unify_spellings
+from gil.cache_format.names import class_key, official_classes, some_of, unify_spellings
 from gil.extract import official_lists
 from gil.extract.listing import (
     SUBSETS,
@@ -40,7 +38,7 @@ def _parse_ucf101(stem: str) -> FileName:
 
 def _parse_hmdb51(stem: str) -> FileName:
     # <source video>_<class>_<body part>_<camera>_<people>_<view>_<quality>_<index>
-    longest_first = "|".join(sorted(DATASETS["hmdb51"].classes, key=len, reverse=True))
+    longest_first = "|".join(sorted(official_classes("hmdb51"), key=len, reverse=True))
     match = re.fullmatch(rf"(.+?)_(?:{longest_first})_[a-z]_[a-z]{{2}}_np\d+_[a-z]{{2}}_[a-z]{{3}}_\d+", stem)
     return FileName(official_lists.hmdb51_key(stem), match[1] if match else "")
 
@@ -58,12 +56,6 @@ class Dataset:
     list_names: tuple[str, ...]  # lower-case patterns of the files and folders that hold the official lists
     read_lists: Callable[[list[Path]], Lists]
     parse_name: Callable[[str], FileName]
-
-    @cached_property
-    def classes(self) -> list[str]:
-        return (
-            (files("gil.extract") / "classes" / f"{self.name}.txt").read_text(encoding="utf-8").splitlines()
-        )
 
 
 DATASETS = {
@@ -100,11 +92,6 @@ DATASETS = {
 }
 
 
-def dataset_name(name: str) -> str:
-    """`UCF-101` is `ucf101`. Other names are the user's own, and stay as they are."""
-    return class_key(name) if class_key(name) in DATASETS else name
-
-
 def list_dataset(name: str, videos: Path, lists: Path | None = None) -> Listing:
     """The clips below `videos`, or in the table `videos`, in the order of their ids."""
     dataset = DATASETS.get(name)
@@ -124,7 +111,7 @@ def list_dataset(name: str, videos: Path, lists: Path | None = None) -> Listing:
         listing = _list_public(dataset, videos, ids, lists)
     else:
         listing = _list_own(videos, ids)
-    labels = unify_spellings((clip.label for clip in listing.clips), dataset.classes if dataset else ())
+    labels = unify_spellings((clip.label for clip in listing.clips), official_classes(name))
     clips = (
         replace(clip, label=label, group=clip.group or group_of(name, clip.id))
         for clip, label in zip(listing.clips, labels, strict=True)
@@ -140,9 +127,7 @@ def group_of(name: str, clip: str) -> str:
 def _list_table(file: Path) -> Listing:
     if file.suffix.lower() in (*TABLE_SUFFIXES, ".txt") and (listing := list_csv(file)):
         return listing
-    raise InputError(
-        f"{file} is not a table of clips. Give a folder, or a CSV whose header has path and label."
-    )
+    raise InputError(f"{file} is not a table of clips. Give a folder, or a CSV whose header has path and label.")
 
 
 def _list_own(root: Path, ids: list[str]) -> Listing:
@@ -156,7 +141,7 @@ def _list_own(root: Path, ids: list[str]) -> Listing:
 
 def _list_public(dataset: Dataset, root: Path, ids: list[str], lists_at: Path | None) -> Listing:
     lists = _read_lists(dataset, root, lists_at)
-    official = {class_key(name): name for name in dataset.classes}
+    official = {class_key(name): name for name in official_classes(dataset.name)}
     clips, unknown, matched, unlisted = [], [], set(), 0
     for clip in ids:
         path = PurePosixPath(clip)
@@ -172,9 +157,7 @@ def _list_public(dataset: Dataset, root: Path, ids: list[str], lists_at: Path | 
             matched.add(name.key)
         unlisted += not entry
         # UCF-101 and HMDB-51 come without subset folders: any that a copy has are not the official cut.
-        by_folder = [
-            SUBSETS[part] for part in folders if part in SUBSETS and dataset.name.startswith("kinetics")
-        ]
+        by_folder = [SUBSETS[part] for part in folders if part in SUBSETS and dataset.name.startswith("kinetics")]
         clips.append(Clip(clip, label, name.group, (entry and entry.subset) or "".join(by_folder[:1])))
     if not clips:
         raise InputError(
@@ -182,7 +165,10 @@ def _list_public(dataset: Dataset, root: Path, ids: list[str], lists_at: Path | 
             f"{dataset.layout}, give --lists, or use another --dataset name for clips of your own."
         )
     if lists:
-        note = f"Official lists: {len(lists) - len(matched)} rows have no file, {unlisted + len(unknown)} files have no row."
+        note = (
+            f"Official lists: {len(lists) - len(matched)} rows have no file, {unlisted + len(unknown)} files have no"
+            " row."
+        )
     else:
         note = "No official lists were found (--lists gives them)."
     return Listing(root, clips, [note, *note_left_out(unknown, f"of no {dataset.name} class")])
@@ -200,13 +186,9 @@ def _read_lists(dataset: Dataset, root: Path, given: Path | None) -> Lists:
         if lists := dataset.read_lists(places + inner):
             return lists
     if given:
-        raise InputError(
-            f"{given} holds no official lists of {dataset.name}. Get them from {dataset.source}."
-        )
+        raise InputError(f"{given} holds no official lists of {dataset.name}. Get them from {dataset.source}.")
     return {}
 
 
 def _matching(folder: Path, patterns: tuple[str, ...]) -> list[Path]:
-    return sorted(
-        path for path in folder.glob("*") if any(fnmatch(path.name.lower(), name) for name in patterns)
-    )
+    return sorted(path for path in folder.glob("*") if any(fnmatch(path.name.lower(), name) for name in patterns))

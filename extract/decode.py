@@ -12,8 +12,8 @@ from av.video.stream import VideoStream
 from numpy.typing import NDArray
 from PIL import Image
 
+from gil.cache_format.files import file_checksum
 from gil.extract.backbones import Preprocessing
-from gil.extract.checksums import file_checksum
 
 Pixels = NDArray[np.uint8]
 
@@ -85,9 +85,7 @@ def _count_packets(path: Path) -> int:
                 count += not packet.is_discard
             end = (packet.pts or packet.dts or 0) + (packet.duration or 0)
             ends[packet.stream_index] = max(ends.get(packet.stream_index, 0), end)
-        reached = max(
-            float(ends.get(stream.index, 0) * (stream.time_base or 0)) for stream in container.streams
-        )
+        reached = max(float(ends.get(stream.index, 0) * (stream.time_base or 0)) for stream in container.streams)
         declared = (container.duration or 0) / av.time_base
         if container.format.name == "avi":  # FFmpeg shortens a cut AVI's duration, but not its frame count
             declared = float(video.frames * (video.time_base or 0))

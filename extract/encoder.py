@@ -41,9 +41,7 @@ class Encoder:
         device: str = "auto",
         note: Callable[[str], None] = lambda _: None,
     ) -> None:
-        self._device = torch.device(
-            ("cuda" if torch.cuda.is_available() else "cpu") if device == "auto" else device
-        )
+        self._device = torch.device(("cuda" if torch.cuda.is_available() else "cpu") if device == "auto" else device)
         self._weights = weights
         self._threads = torch.get_num_threads()
         # A CPU runs one clip's frames per core. No core waits for one that a decoder has taken, and
@@ -78,9 +76,7 @@ class Encoder:
         return {
             "weights": self._weights.origin,
             "precision": self.precision,
-            "device": torch.cuda.get_device_name(self._device)
-            if on_gpu
-            else f"{self._device.type} ({processor})",
+            "device": torch.cuda.get_device_name(self._device) if on_gpu else f"{self._device.type} ({processor})",
             "versions": {library: version(library) for library in _LIBRARIES},
         }
 

@@ -5,11 +5,11 @@ from pathlib import Path
 from gil.cache_format import schema
 from gil.cache_format.errors import InputError
 from gil.cache_format.exchange import import_contents, read_exchange_file
-from gil.cache_format.names import class_key, unify_spellings
+from gil.cache_format.names import class_key, dataset_name, official_classes, unify_spellings
 from gil.cache_format.reader import Store
 from gil.extract.backbones import get_backbone
 from gil.extract.class_texts import list_class_texts
-from gil.extract.datasets import DATASETS, dataset_name, group_of
+from gil.extract.datasets import DATASETS, group_of
 from gil.extract.weights import find_weights
 
 
@@ -31,24 +31,21 @@ def import_file(
 
     table = contents.table
     if dataset in DATASETS:
-        table["label"][:] = unify_spellings(table["label"], DATASETS[dataset].classes)
+        table["label"][:] = unify_spellings(table["label"], official_classes(dataset))
         table["group"][:] = [
-            group or group_of(dataset, clip)
-            for clip, group in zip(table["clip"], table["group"], strict=True)
+            group or group_of(dataset, clip) for clip, group in zip(table["clip"], table["group"], strict=True)
         ]
 
     classes = schema.list_classes(table)
     missing = {
-        source: texts
-        for source, texts in list_class_texts(dataset, classes).items()
-        if source not in contents.texts
+        source: texts for source, texts in list_class_texts(dataset, classes).items() if source not in contents.texts
     }
     if missing:
         from gil.extract.pretrained import load_pretrained
 
         pretrained = load_pretrained(backbone, find_weights(backbone, weights))
         for source, texts in missing.items():
-            text = texts.encode(pretrained.encode_texts)
+            text = texts.encode(pretrained)
             contents.texts[source] = dict(zip(map(class_key, classes), text.vectors, strict=True))
             contents.abouts[source] = text.about
     import_contents(contents, path, overwrite=overwrite)

@@ -27,9 +27,7 @@ _SHIPPED = Path(__file__).parent / "calibration"
 
 def create_int8_engine(calibration: Calibration) -> Engine:
     def create_layer(spec: LayerSpec) -> Layer:
-        return (
-            Int8Layer(spec, *calibration[spec.name]) if spec.bulk else FloatLayer(spec, _CPU, torch.float32)
-        )
+        return Int8Layer(spec, *calibration[spec.name]) if spec.bulk else FloatLayer(spec, _CPU, torch.float32)
 
     return Engine(_CPU, torch.float32, create_layer)
 

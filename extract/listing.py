@@ -94,18 +94,14 @@ def list_class_folders(root: Path, ids: list[str]) -> Listing:
         )
     if all(len(parts) > 2 and parts[0].lower() in SUBSETS for parts in paths.values()):
         clips = [Clip(clip, parts[1], subset=SUBSETS[parts[0].lower()]) for clip, parts in paths.items()]
-    elif mixed := {
-        parts[0] for parts in paths.values() if len(parts) > 2 and parts[0].lower() in ("train", "test")
-    }:
+    elif mixed := {parts[0] for parts in paths.values() if len(parts) > 2 and parts[0].lower() in ("train", "test")}:
         raise InputError(
             f"{root} has both class folders and {some_of(sorted(mixed))}/<class> folders. Keep to one "
             "layout, or give --videos a CSV file with the columns path and label."
         )
     else:
         clips = [Clip(clip, parts[0]) for clip, parts in paths.items()]
-    return Listing(
-        root, clips, note_left_out([clip for clip in ids if clip not in paths], "in no class folder")
-    )
+    return Listing(root, clips, note_left_out([clip for clip in ids if clip not in paths], "in no class folder"))
 
 
 def list_csv(file: Path) -> Listing | None:
@@ -119,9 +115,7 @@ def list_csv(file: Path) -> Listing | None:
         if not row["path"] or not row["label"]:
             raise InputError(f"{where}: the path or the label is empty. Fill it in, or remove the row.")
         if row.get("start"):
-            raise InputError(
-                f"{where}: clips are encoded whole. Cut them first, and remove the time columns."
-            )
+            raise InputError(f"{where}: clips are encoded whole. Cut them first, and remove the time columns.")
         if subset not in (*SUBSETS, "", schema.UNUSED):
             raise InputError(f"{where}: the subset is {subset!r}. Use train, test or unused.")
         path = PurePosixPath(row["path"].replace("\\", "/")).as_posix()

@@ -2,23 +2,18 @@
 
 import hashlib
 import json
-import os
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, TypeVar
 
-import platformdirs
-
-from gil.cache_format.files import written_aside
+from gil.cache_format.files import user_folder, written_aside
 
 T = TypeVar("T")
 
 
 def remembered(key: list[Any], establish: Callable[[], T]) -> T:
-    """The JSON value kept under `key`, else that of `establish()`. Losing the folder costs only time."""
-    folder = Path(os.environ.get("GIL_HOME") or platformdirs.user_cache_path("gil"))
-    file = folder / f"{hashlib.sha256(json.dumps(key).encode()).hexdigest()}.json"
+    """The JSON value kept under `key`, else that of `establish()`."""
+    file = user_folder() / f"{hashlib.sha256(json.dumps(key).encode()).hexdigest()}.json"
     with suppress(OSError, ValueError):
         return json.loads(file.read_bytes())
     value = establish()

@@ -13,12 +13,13 @@ import numpy as np
 
 from gil.cache_format import schema
 from gil.cache_format.errors import CacheError
+from gil.cache_format.names import dataset_name
 from gil.cache_format.reader import Store
 from gil.cache_format.schema import Provenance, TextVectors
 from gil.cache_format.writer import Writer, check_compatible, open_writer
 from gil.extract.backbones import DEFAULT_BACKBONE, get_backbone
 from gil.extract.class_texts import ClassTexts, list_class_texts
-from gil.extract.datasets import dataset_name, list_dataset
+from gil.extract.datasets import list_dataset
 from gil.extract.decode import Decoded
 from gil.extract.planning import create_plan
 from gil.extract.streaming import Outcome, decoding, encode_all, saving
@@ -84,13 +85,10 @@ def extract(
         workers = min(settings.workers or min(_usable_cores(), _MOST_WORKERS), len(pending))
         clips = stack.enter_context(decoding(files, backbone.preprocessing, workers)) if workers else iter(())
 
-        wanted = list_class_texts(dataset, schema.list_classes(plan.table))
-        current = _current_texts(old, wanted) if old else {}
-        fresh = {
-            source: texts.encode(load().encode_texts)
-            for source, texts in wanted.items()
-            if source not in current
-        }
+        classes = schema.list_classes(plan.table)
+        wanted = list_class_texts(dataset, classes)
+        current = _current_texts(old, wanted, classes) if old else {}
+        fresh = {source: texts.encode(load()) for source, texts in wanted.items() if source not in current}
         if plan.changes_store:
             shapes = {
                 "features": (backbone.width,),
@@ -132,22 +130,21 @@ def _encode(
             continue
         from gil.extract.encoder import Encoder
 
-        with closing(
-            Encoder(load(), weights, first.pixels, settings.precision, settings.device, note)
-        ) as encoder:
+        with closing(Encoder(load(), weights, first.pixels, settings.precision, settings.device, note)) as encoder:
             run = encoder.describe()
             writer.record_run(run)
             note(f"Encoding in {run['precision']} on {run['device']}.")
             yield from encode_all(chain([first], clips), encoder)
 
 
-def _current_texts(store: Store, wanted: dict[str, ClassTexts]) -> dict[str, TextVectors]:
-    """The stored sources that are sound and were made from exactly the wanted texts."""
+def _current_texts(store: Store, wanted: dict[str, ClassTexts], classes: list[str]) -> dict[str, TextVectors]:
+    """The stored sources that are sound, less those of `wanted` that were made from other texts."""
     current = {}
-    for source, texts in wanted.items():
+    for source in store.sources:
         with suppress(CacheError):
-            if (stored := store.read_text(source)).about == texts.about:
-                current[source] = stored
+            stored = store.read_text(source)
+            if source not in wanted or stored.about == wanted[source].about:
+                current[source] = stored.rearranged(store.classes, classes)
     return current
 
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from gil.cache_format import schema
 from gil.cache_format.errors import CacheError
+from gil.cache_format.files import file_checksum
 from gil.cache_format.reader import Store
 from gil.cache_format.schema import Rows, Table
-from gil.extract.checksums import file_checksum
 from gil.extract.listing import Listing, first_per_class
 
 _FEW_CLIPS = 50

@@ -15,6 +15,7 @@ from gil.extract.decode import Pixels
 from gil.extract.weights import Weights
 
 _TEXT_BATCH = 64
+_MOST_TOKENS = 77  # with the start and end tokens
 
 
 @dataclass(frozen=True)
@@ -38,9 +39,7 @@ class Pretrained(ABC):
     def encode_reference(self, pixels: Pixels) -> Tensor:
         """[frames, size, size, 3] -> [width], in fp32 by the library's own forward pass."""
         preprocessing = self.backbone.preprocessing
-        frames = (torch.tensor(pixels) / 255 - torch.tensor(preprocessing.mean)) / torch.tensor(
-            preprocessing.std
-        )
+        frames = (torch.tensor(pixels) / 255 - torch.tensor(preprocessing.mean)) / torch.tensor(preprocessing.std)
         return self._encode_frames(frames.permute(0, 3, 1, 2))
 
     @torch.inference_mode()
@@ -48,10 +47,12 @@ class Pretrained(ABC):
         """[texts, width] unit vectors, in fp32."""
         # Sorted by length, so that little padding is encoded.
         order = torch.tensor([len(text) for text in texts]).argsort(stable=True)
-        batches = [
-            self._encode_texts([texts[index] for index in batch]) for batch in order.split(_TEXT_BATCH)
-        ]
+        batches = [self._encode_texts([texts[index] for index in batch]) for batch in order.split(_TEXT_BATCH)]
         return normalize(torch.cat(batches)[order.argsort()], dim=-1)
+
+    @abstractmethod
+    def fits(self, text: str) -> bool:
+        """Whether the text tower takes the text whole."""
 
     @abstractmethod
     def _encode_frames(self, frames: Tensor) -> Tensor: ...
@@ -73,8 +74,7 @@ class _XClip(Pretrained):
         import transformers
 
         super().__init__(backbone)
-        transformers.logging.set_verbosity_error()
-        transformers.logging.disable_progress_bar()
+        silence_transformers()
         self._model, report = transformers.XCLIPModel.from_pretrained(
             weights.folder, dtype=torch.float32, output_loading_info=True
         )
@@ -98,15 +98,16 @@ class _XClip(Pretrained):
             vision.mit_num_hidden_layers,
             vision.mit_num_attention_heads,
         )
-        self.tensors = {
-            name.removeprefix("vision_model."): value for name, value in self._model.state_dict().items()
-        }
+        self.tensors = {name.removeprefix("vision_model."): value for name, value in self._model.state_dict().items()}
+
+    def fits(self, text: str) -> bool:
+        return len(self._tokenizer(text, verbose=False)["input_ids"]) <= _MOST_TOKENS
 
     def _encode_frames(self, frames: Tensor) -> Tensor:
         return self._model.get_video_features(pixel_values=frames[None]).pooler_output[0]
 
     def _encode_texts(self, texts: list[str]) -> Tensor:
-        tokens = self._tokenizer(texts, padding=True, truncation=True, max_length=77, return_tensors="pt")
+        tokens = self._tokenizer(texts, padding=True, return_tensors="pt")
         return self._model.get_text_features(tokens["input_ids"]).pooler_output
 
 
@@ -154,6 +155,9 @@ class _OpenClip(Pretrained):
             else:
                 self.tensors[name] = value
 
+    def fits(self, text: str) -> bool:
+        return len(self._tokenizer.encode(text)) + 2 <= _MOST_TOKENS
+
     def _encode_frames(self, frames: Tensor) -> Tensor:
         return normalize(self._model.encode_image(frames), dim=-1).mean(0)
 
@@ -165,6 +169,13 @@ class _OpenClip(Pretrained):
         states = model.token_embedding(tokens[:, :length]) + model.positional_embedding[:length]
         states = model.transformer(states, attn_mask=model.attn_mask[:length, :length])
         return model.ln_final(states[torch.arange(len(texts)), ends]) @ model.text_projection
+
+
+def silence_transformers() -> None:
+    import transformers
+
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
 
 
 def load_pretrained(backbone: Backbone, weights: Weights) -> Pretrained:

@@ -36,9 +36,7 @@ class Outcome:
 
 
 @contextmanager
-def decoding(
-    paths: Iterable[Path], preprocessing: Preprocessing, workers: int
-) -> Iterator[Iterator[Decoded]]:
+def decoding(paths: Iterable[Path], preprocessing: Preprocessing, workers: int) -> Iterator[Iterator[Decoded]]:
     """Start decoding at once, and yield the clips in order."""
     pool, threads = DecoderPool(workers, preprocessing), ThreadPoolExecutor(workers)
     try:

@@ -20,14 +20,15 @@ def read_text(file: Path) -> str:
 
 
 def read_table(
-    text: str, where: str, columns: Mapping[str, Sequence[str]], required: Sequence[str]
+    text: str, where: str, columns: Mapping[str, Sequence[str]], required: Sequence[str], multiline: str = ""
 ) -> list[Row] | None:
     """The rows under the first header that has the required columns; None if there is no such header.
 
     `columns` gives the headings that each column goes by, best first. Titles and empty rows are passed over.
+    A line break in any column but `multiline` is taken for an unclosed quote.
     """
     for delimiter in ",;\t|":
-        rows = _split(text, delimiter, where)
+        rows = split_rows(text, delimiter, where)
         for _, (_, cells) in zip(range(_HEADER_WITHIN_ROWS), rows, strict=False):
             headings = [class_key(cell) for cell in cells]
             places = {
@@ -36,11 +37,11 @@ def read_table(
                 if not set(names).isdisjoint(headings)
             }
             if places.keys() >= set(required):
-                return [_pick(line, row, len(cells), places, where) for line, row in rows if row != cells]
+                return [_pick(line, row, len(cells), places, multiline, where) for line, row in rows if row != cells]
     return None
 
 
-def _split(text: str, delimiter: str, where: str) -> Iterator[tuple[int, list[str]]]:
+def split_rows(text: str, delimiter: str, where: str) -> Iterator[tuple[int, list[str]]]:
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     try:
         for cells in reader:
@@ -50,9 +51,8 @@ def _split(text: str, delimiter: str, where: str) -> Iterator[tuple[int, list[st
         raise InputError(f"{where}, line {reader.line_num}: {error}. Look for an unclosed quote.") from None
 
 
-def _pick(line: int, cells: list[str], width: int, places: dict[str, int], where: str) -> Row:
-    if any(cells[width:]) or any("\n" in cells[place] for place in places.values() if place < len(cells)):
-        raise InputError(
-            f"{where}, line {line}: the row does not fit the header. Check its quotes and separators."
-        )
-    return line, {column: cells[place] if place < len(cells) else "" for column, place in places.items()}
+def _pick(line: int, cells: list[str], width: int, places: dict[str, int], multiline: str, where: str) -> Row:
+    row = {column: cells[place] if place < len(cells) else "" for column, place in places.items()}
+    if any(cells[width:]) or any("\n" in value for column, value in row.items() if column != multiline):
+        raise InputError(f"{where}, line {line}: the row does not fit the header. Check its quotes and separators.")
+    return line, row

@@ -79,12 +79,8 @@ class Tower:
         """uint8 [clips, frames, size, size, 3] -> fp32 [clips, width] and [clips, frames, width]."""
         clips, frames, size = pixels.shape[:3]
         grid = size // self._patch
-        patches = pixels.to(self._engine.device).view(
-            clips * frames, grid, self._patch, grid, self._patch * 3
-        )
-        patches = (
-            patches.transpose(2, 3).reshape(clips * frames, grid * grid, -1).to(self._engine.dtype).sub_(128)
-        )
+        patches = pixels.to(self._engine.device).view(clips * frames, grid, self._patch, grid, self._patch * 3)
+        patches = patches.transpose(2, 3).reshape(clips * frames, grid * grid, -1).to(self._engine.dtype).sub_(128)
         tokens = torch.cat([self._class_token.expand(clips * frames, 1, -1), self._embed(patches)], dim=1)
         tokens = layer_norm(tokens.add_(self._positions), tokens.shape[-1:], *self._first_norm)
         for block in self._blocks:
@@ -141,9 +137,7 @@ class _Block:
     def __init__(self, parts: _Parts, name: str, heads: int, bulk: bool = False, last: bool = False) -> None:
         self._last = last
         all_tokens = bulk and not last
-        self._attention = _Attention(
-            parts, f"{name}.self_attn", f"{name}.layer_norm1", heads, bulk, all_tokens
-        )
+        self._attention = _Attention(parts, f"{name}.self_attn", f"{name}.layer_norm1", heads, bulk, all_tokens)
         self._widen = parts.layer(f"{name}.mlp.fc1", norm=f"{name}.layer_norm2", silu=True, bulk=all_tokens)
         self._narrow = parts.layer(f"{name}.mlp.fc2", after_silu=True, bulk=all_tokens)
         self._messages = None

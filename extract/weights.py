@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gil.cache_format.errors import WeightsError
+from gil.cache_format.files import file_checksum
 from gil.extract.backbones import Backbone
-from gil.extract.checksums import file_checksum
 from gil.extract.memo import remembered
 
 # family -> (the weights' possible file names, best first; the other files that loading needs)
@@ -50,9 +50,7 @@ def _download(backbone: Backbone) -> Path:
         # A copy on the disk wins: it works offline, and a moving branch cannot change a half-made cache.
         cached = hub.try_to_load_from_cache(backbone.repository, name, revision=revision)
         return Path(
-            cached
-            if isinstance(cached, str)
-            else hub.hf_hub_download(backbone.repository, name, revision=revision)
+            cached if isinstance(cached, str) else hub.hf_hub_download(backbone.repository, name, revision=revision)
         )
 
     (preferred, fallback), (config, *others) = _FILES[backbone.family]

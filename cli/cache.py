@@ -10,11 +10,12 @@ import typer
 from gil.cache_format.errors import CacheError, InputError
 from gil.cli import common
 from gil.cli.common import say
+from gil.extract.sentence_encoder import SENTENCE_MODEL
 
 if TYPE_CHECKING:
     from gil.cache_format.reader import Store
 
-app = common.create_app("Inspect, check, import and export the stores of a cache.")
+app = common.create_app("Inspect, check, import, export and extend the stores of a cache.")
 
 _FAILURES_SHOWN = 10
 _File = Annotated[Path, typer.Argument(help="An .npz or .h5 file.")]
@@ -72,11 +73,35 @@ def export(
 
         stores = [Store(path) for path in find_stores(cache, backbone, dataset)]
         if len(stores) > 1:
-            raise InputError(
-                f"{cache} holds {', '.join(map(str, stores))}. Choose with --backbone and --dataset."
-            )
+            raise InputError(f"{cache} holds {', '.join(map(str, stores))}. Choose with --backbone and --dataset.")
         count = export_store(stores[0], file, frames=frames, overwrite=overwrite)
         say(f"{file}: {count} of the {len(stores[0].table['clip'])} clips of {stores[0]}.")
+
+
+@app.command("add-semantics")
+def add_semantics(
+    source: Annotated[
+        str, typer.Argument(help="er, stories, word2vec, sentence, or a file of descriptions or vectors.")
+    ],
+    cache: common.CacheOption = Path("cache"),
+    dataset: _Only = None,
+    backbone: _Only = None,
+    name: Annotated[str | None, typer.Option(help="What to call it.", show_default="the source's name")] = None,
+    sentence_encoder: Annotated[
+        bool, typer.Option("--sentence-encoder", help="Encode with it, not the backbone's text tower.")
+    ] = False,
+    sentence_model: Annotated[str, typer.Option(help="The sentence encoder: a hub name or a folder.")] = SENTENCE_MODEL,
+    weights: common.WeightsOption = None,
+    published: common.PublishedOption = None,
+) -> None:
+    """Add class vectors of another kind to the stores. No video is decoded."""
+    with common.clear_errors():
+        from gil.extract import semantics
+
+        settings = semantics.SemanticSettings(
+            source, cache, dataset, backbone, name, sentence_encoder, sentence_model, weights, published
+        )
+        say(f"Train on it with: gil-train --semantics {semantics.add_semantics(settings, say)}")
 
 
 def describe_failures(store: "Store") -> list[str]:
@@ -91,9 +116,7 @@ def describe_failures(store: "Store") -> list[str]:
     return lines + ["  The store's `error` array has the rest."] * (len(rows) > _FAILURES_SHOWN)
 
 
-def _for_each_store(
-    cache: Path, backbone: str | None, dataset: str | None, act: Callable[["Store"], None]
-) -> None:
+def _for_each_store(cache: Path, backbone: str | None, dataset: str | None, act: Callable[["Store"], None]) -> None:
     """One bad store does not hide the others."""
     with common.clear_errors():
         from gil.cache_format.reader import Store, find_stores
@@ -119,8 +142,7 @@ def _describe(store: "Store") -> list[str]:
         f"subsets    {_tally(table['subset']) or 'none'}",
         "vectors    "
         + ", ".join(f"{name} {' x '.join(map(str, shape))}" for name, shape in store.vector_shapes.items()),
-        "texts      "
-        + ", ".join(f"{source} ({store.read_text(source).about['about']})" for source in store.sources),
+        "texts      " + ", ".join(f"{source} ({store.read_text(source).about['about']})" for source in store.sources),
         f"precision  {_tally(table['precision']) or 'unknown'}",
         f"encoder    {encoder or 'unknown (imported)'}",
         *(f"run        {run['weights']}, {run['precision']}, {run['device']}" for run in provenance.runs),

@@ -29,11 +29,10 @@ class Precision(StrEnum):
 
 CacheOption = Annotated[Path, typer.Option(help="The cache folder.")]
 BackboneOption = Annotated[str, typer.Option(help="xclip-b32, xclip-b16, xclip-l14, clip-b32 or clip-b16.")]
-WeightsOption = Annotated[
-    Path | None, typer.Option(help="A local copy of the backbone's Hugging Face repository.")
-]
-PrecisionOption = Annotated[
-    Precision, typer.Option(help="auto is the fastest that matches fp32 on this machine.")
+WeightsOption = Annotated[Path | None, typer.Option(help="A local copy of the backbone's Hugging Face repository.")]
+PrecisionOption = Annotated[Precision, typer.Option(help="auto is the fastest that matches fp32 on this machine.")]
+PublishedOption = Annotated[
+    Path | None, typer.Option(envvar="GIL_PUBLISHED", help="A local copy of published splits and texts.")
 ]
 DeviceOption = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
 
@@ -81,9 +80,7 @@ def check_device(device: str) -> str:
 
         usable = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
         if (device if ":" in device else f"{device}:0") not in usable:
-            raise InputError(
-                f"There is no device {device!r} here. Use one of: {', '.join(['auto', 'cpu', *usable])}."
-            )
+            raise InputError(f"There is no device {device!r} here. Use one of: {', '.join(['auto', 'cpu', *usable])}.")
     return device
 
 

@@ -20,25 +20,17 @@ def main(
         str, typer.Option(help="ucf101, hmdb51, kinetics400, kinetics600, or a name for your own clips.")
     ],
     backbone: common.BackboneOption = DEFAULT_BACKBONE,
-    videos: Annotated[
-        Path | None, typer.Option(help="A folder or a CSV file.", show_default="./data/DATASET")
-    ] = None,
+    videos: Annotated[Path | None, typer.Option(help="A folder or a CSV file.", show_default="./data/DATASET")] = None,
     cache: common.CacheOption = Path("cache"),
-    lists: Annotated[
-        Path | None, typer.Option(help="The official lists, if they are not beside the videos.")
-    ] = None,
+    lists: Annotated[Path | None, typer.Option(help="The official lists, if they are not beside the videos.")] = None,
     weights: common.WeightsOption = None,
-    max_per_class: Annotated[
-        int | None, typer.Option(min=1, help="Encode at most this many clips of a class.")
-    ] = None,
+    max_per_class: Annotated[int | None, typer.Option(min=1, help="Encode at most this many clips of a class.")] = None,
     precision: common.PrecisionOption = Precision.auto,
     device: common.DeviceOption = "auto",
     workers: Annotated[
         int | None, typer.Option(min=1, max=64, help="Decoding processes.", show_default="cores, up to 16")
     ] = None,
-    retry_failed: Annotated[
-        bool, typer.Option("--retry-failed", help="Try the clips that failed before.")
-    ] = False,
+    retry_failed: Annotated[bool, typer.Option("--retry-failed", help="Try the clips that failed before.")] = False,
     prune: Annotated[
         bool, typer.Option("--prune", help="Drop missing clips even if they are most of the store.")
     ] = False,
@@ -71,9 +63,7 @@ def main(
         for line in describe_failures(store):
             say(line)
         if not done:
-            raise InputError(
-                "No clip could be read. Check that the files above play, then give --retry-failed."
-            )
+            raise InputError("No clip could be read. Check that the files above play, then give --retry-failed.")
         say(
             f"{store.path}: {done} clips of {len(store.classes)} classes ({result.encoded} encoded, "
             f"{done - result.encoded} kept, {result.removed} removed) in {time.monotonic() - started:.1f} s."

@@ -1,0 +1,135 @@
+"""Weighing text against class prototypes, by rehearsing the task inside the seen classes.
+
+A score from real clips and a score from a description are on different scales. Left so, generalised and
+few-shot accuracy would depend on an arbitrary offset.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from gil.cache_format.schema import Rows
+from gil.trainer.classifier import OFFSET_TERM, TEXT_ONLY, Classifier, Prototypes
+from gil.trainer.cycle import Cycle
+from gil.trainer.data import Examples, Indices
+from gil.trainer.holdout import hold_out_groups, take_per_class
+
+_FOLDS = 3
+_CLIPS_PER_CLASS = 20  # scored in a rehearsal
+
+
+@dataclass(frozen=True)
+class _Rehearsal:
+    terms: Tensor  # [clips, classes, terms]
+    labels: Tensor
+    shares: Tensor  # [clips], summing to 1
+    known: int  # the first classes, which had clips to learn from
+
+    def logits(self, weights: Tensor) -> Tensor:
+        logits = self.terms @ weights
+        if others := logits.shape[1] - self.known:
+            # A real split is even. Here more classes are seen, each with a smaller share of the clips.
+            logits[:, : self.known] += math.log(others / self.known)
+        return logits
+
+
+def create_prototypes(cycle: Cycle, known: Tensor, weights: Tensor) -> Prototypes:
+    return Prototypes(cycle.memory.whitening(), cycle.memory.means[known], weights)
+
+
+def calibrate_generalised(start: Cycle, seen: Examples) -> Tensor:
+    """The weights for seen and unseen classes together. `start` has not learned the seen classes yet."""
+    labels, rehearsals = seen.labels.cpu().numpy(), []
+    for fold, (pseudo_seen, pseudo_unseen) in enumerate(_folds(seen)):
+        train, held = _cut(seen, pseudo_seen, fold)
+        if len(held):
+            cycle = start.fork()
+            known = cycle.learn(seen.take(train, pseudo_seen))
+            classifier = cycle.create_classifier(known, seen.semantics[pseudo_unseen])
+            tested = np.concatenate([held, np.flatnonzero(np.isin(labels, pseudo_unseen))])
+            rehearsals.append(
+                _rehearse(cycle, classifier, known, seen, tested, np.concatenate([pseudo_seen, pseudo_unseen]))
+            )
+    weights = _fit(rehearsals, seen.features)
+    if rehearsals:
+        # Cross-entropy aims at the mean of the two accuracies; their harmonic mean wants them closer.
+        trials = weights.repeat(41, 1)
+        trials[:, OFFSET_TERM] += torch.linspace(-4, 4, len(trials), device=weights.device)
+        weights = max(trials, key=lambda trial: _soft_harmonic_mean(rehearsals, trial))
+    return weights
+
+
+def calibrate_few_shot(start: Cycle, seen: Examples, shots: int) -> Tensor:
+    """The weights for new classes that each have `shots` clips."""
+    labels, rehearsals = seen.labels.cpu().numpy(), []
+    for fold, (pseudo_seen, pseudo_new) in enumerate(_folds(seen)):
+        train, held = _cut(seen, pseudo_new, fold)
+        if len(held):
+            cycle = start.fork()
+            cycle.learn(seen.of_classes(pseudo_seen))
+            known = cycle.learn(seen.take(take_per_class(train, labels, shots, fold), pseudo_new))
+            classifier = cycle.create_classifier(known, seen.semantics[:0])
+            rehearsals.append(_rehearse(cycle, classifier, known, seen, held, pseudo_new))
+    return _fit(rehearsals, seen.features)
+
+
+def _folds(seen: Examples) -> Iterator[tuple[Indices, Indices]]:
+    classes = torch.randperm(len(seen.semantics)).numpy()
+    for fold in range(min(_FOLDS, len(classes)) if len(classes) > 1 else 0):
+        yield np.setdiff1d(classes, classes[fold::_FOLDS]), classes[fold::_FOLDS]
+
+
+def _cut(seen: Examples, classes: Indices, seed: int) -> tuple[Rows, Rows]:
+    labels = seen.labels.cpu().numpy()
+    rows = np.flatnonzero(np.isin(labels, classes))
+    held = hold_out_groups(labels[rows], seen.groups[rows], seed)
+    return rows[~held], rows[held]
+
+
+def _rehearse(
+    cycle: Cycle, classifier: Classifier, known: Tensor, seen: Examples, rows: Rows, classes: Indices
+) -> _Rehearsal:
+    test = seen.take(take_per_class(rows, seen.labels.cpu().numpy(), _CLIPS_PER_CLASS, seed=0), classes)
+    prototypes = create_prototypes(cycle, known, test.features.new_tensor(TEXT_ONLY))
+    # The two sides count equally, and so do the classes within each.
+    shares, is_known = 1 / torch.bincount(test.labels)[test.labels], test.labels < len(known)
+    shares = shares / torch.where(is_known, shares[is_known].sum(), shares[~is_known].sum())
+    terms = prototypes.terms(test.features, classifier.logits(test.features))
+    return _Rehearsal(terms, test.labels, shares / shares.sum(), len(known))
+
+
+def _fit(rehearsals: list[_Rehearsal], like: Tensor) -> Tensor:
+    """Logistic regression. With few clips, the weights stay near those that use the text alone."""
+    prior = like.new_tensor(TEXT_ONLY)
+    if not rehearsals:
+        return prior
+    weights = prior.clone().requires_grad_()
+    optimiser = torch.optim.LBFGS([weights], max_iter=30, line_search_fn="strong_wolfe")
+    clips = sum(len(rehearsal.labels) for rehearsal in rehearsals)
+
+    def loss() -> Tensor:
+        optimiser.zero_grad()
+        errors = [
+            cross_entropy(each.logits(weights), each.labels, reduction="none") @ each.shares for each in rehearsals
+        ]
+        total = torch.stack(errors).mean() + (weights - prior).square().sum() / clips
+        total.backward()
+        return total
+
+    optimiser.step(loss)
+    return weights.detach()
+
+
+def _soft_harmonic_mean(rehearsals: list[_Rehearsal], weights: Tensor) -> float:
+    """Of nearly hard decisions: a count of hits would jump about with so few clips."""
+    seen = unseen = 1e-9
+    for each in rehearsals:
+        hits = (2 * each.logits(weights)).softmax(1).gather(1, each.labels[:, None])[:, 0] * each.shares
+        seen += float(hits[each.labels < each.known].sum())
+        unseen += float(hits[each.labels >= each.known].sum())
+    return seen * unseen / (seen + unseen)

@@ -1,0 +1,70 @@
+"""What every method ends as: the nearest class anchor, after a head."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import linear, normalize
+
+from gil.cache_format.errors import TrainingError
+
+LOGIT_SCALE = 100.0  # CLIP's
+# The weights of `Prototypes.terms` that leave the anchors' logits as they are.
+TEXT_ONLY = (1.0, 0.0, 0.0, 0.0, 0.0)
+OFFSET_TERM = 2
+_BLOCK = 1024  # clips scored at a time
+
+
+@dataclass(frozen=True)
+class Prototypes:
+    """Evidence from real clips: how near a feature is to each class's mean, under the shared covariance."""
+
+    whitening: Tensor  # [width, width]
+    means: Tensor  # [classes with clips, width]; these classes come first among the anchors
+    weights: Tensor  # [terms], fitted on pseudo-unseen classes
+
+    def terms(self, features: Tensor, logits: Tensor) -> Tensor:
+        """[clips, classes, terms]. The score is their weighted sum."""
+        known, total = len(self.means), logits.shape[1]
+        centres = torch.cat([self.means, self.means.mean(0, keepdim=True)]) @ self.whitening
+        # Logarithms of distances: features have heavier tails than a Gaussian.
+        distances = torch.cdist(features @ self.whitening, centres) / features.shape[1] ** 0.5
+        distances = 10 * distances.clamp_min(1e-3).log()
+        logits = logits - logits.amax(1, keepdim=True)
+        terms = logits.new_zeros(*logits.shape, len(self.weights))
+        terms[:, :, 0] = logits
+        # The rest apply only to classes with clips. The last distance is to the mean of them all.
+        terms[:, :known, 1] = distances[:, known:] - distances[:, :known]
+        terms[:, :known, OFFSET_TERM] = 1
+        terms[:, :known, 3] = logits[:, :known]
+        terms[:, :known, 4] = distances[:, known:]
+        return terms
+
+
+@dataclass(frozen=True)
+class Classifier:
+    anchors: Tensor  # [classes, embedding width], unit length
+    layers: tuple[tuple[Tensor, Tensor], ...] = ()  # weight and bias, with a ReLU between layers
+    prototypes: Prototypes | None = None
+
+    def embed(self, features: Tensor) -> Tensor:
+        for index, layer in enumerate(self.layers):
+            features = linear(features.relu() if index else features, *layer)
+        return normalize(features, dim=1)
+
+    def logits(self, features: Tensor) -> Tensor:
+        """[clips, classes] from the anchors alone, for unit-length features."""
+        return LOGIT_SCALE * self.embed(features) @ self.anchors.T
+
+    def scores(self, features: Tensor) -> Tensor:
+        """[clips, classes]. Each clip is scored on its own."""
+        scores = torch.cat([self._score_block(block) for block in features.split(_BLOCK)])
+        if not scores.isfinite().all():
+            raise TrainingError(
+                "Training diverged: the scores are not finite. Run `gil-cache verify`, and try the default settings."
+            )
+        return scores
+
+    def _score_block(self, features: Tensor) -> Tensor:
+        logits = self.logits(features)
+        return self.prototypes.terms(features, logits) @ self.prototypes.weights if self.prototypes else logits

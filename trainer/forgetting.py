@@ -1,0 +1,66 @@
+"""Accuracy on held-out pre-training clips, before and after learning a split's seen classes."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from gil.trainer.cycle import Cycle
+from gil.trainer.data import Examples, Indices
+from gil.trainer.evaluation import Predictions
+from gil.trainer.holdout import without_copies
+from gil.trainer.learners import seeded
+from gil.trainer.methods import Method, Trainer
+from gil.trainer.pretraining import Pretraining
+
+FOLDS = 5
+STAGES = ("before", "with-replay", "without-replay")
+
+
+def measure_forgetting(
+    method: Method, aligned: bool, pretraining: Pretraining, seen: Examples, index: int
+) -> dict[str, Predictions]:
+    """By stage. Cross-validated: the split with this `index` holds out fold `index % FOLDS` of the clips."""
+    everything, folds = pretraining.dataset.examples(method.semantics), _assign_folds(pretraining)
+    dataset, rows = pretraining.dataset, pretraining.rows
+    test = rows[folds == index % FOLDS]
+    train = without_copies(dataset, rows[folds != index % FOLDS], test)
+    classes = np.unique(dataset.labels[train])
+    test = test[np.isin(dataset.labels[test], classes)]
+    base, features = everything.take(train, classes), everything.features[test]
+    trainer = Trainer(method, base, aligned)
+    if not (start := trainer.initialise(seen, index)):
+        scores = trainer.fit(seen, index).zero_shot(base.semantics).scores(features)
+        return dict.fromkeys(STAGES, Predictions.from_scores(test, scores, classes))
+
+    def predict(cycle: Cycle, learn: bool) -> Predictions:
+        with seeded(index):
+            if learn:
+                cycle.learn(seen)
+            # Tuning at test time would replay these very classes, and hide what the head has lost.
+            known = torch.arange(len(classes), device=features.device)
+            classifier = cycle.create_classifier(known, base.semantics[:0], adapt=False)
+        return Predictions.from_scores(test, classifier.scores(features), classes)
+
+    forgetful = start.fork()
+    forgetful.recipe = replace(start.recipe, memory="none")
+    stages = predict(start, learn=False), predict(start.fork(), learn=True), predict(forgetful, learn=True)
+    return dict(zip(STAGES, stages, strict=True))
+
+
+def is_measurable(pretraining: Pretraining) -> bool:
+    """Whether every fold has a clip of a class that the other folds have too."""
+    labels = pretraining.dataset.labels[pretraining.rows]
+    folds = _assign_folds(pretraining)
+    return all(np.isin(labels[folds == fold], labels[folds != fold]).any() for fold in range(FOLDS))
+
+
+def _assign_folds(pretraining: Pretraining) -> Indices:
+    """Whole groups are dealt out in turn, class by class."""
+    labels, groups = (
+        pretraining.dataset.labels[pretraining.rows],
+        pretraining.dataset.groups[pretraining.rows],
+    )
+    _, firsts, members = np.unique(groups, return_index=True, return_inverse=True)
+    order = np.lexsort((np.random.RandomState(0).permutation(len(firsts)), labels[firsts]))
+    return (order.argsort() % FOLDS)[members]

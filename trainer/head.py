@@ -1,0 +1,99 @@
+"""The head: the layers after the frozen backbone, which the increments tune."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Protocol
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy, normalize
+
+from gil.trainer.classifier import LOGIT_SCALE, Classifier
+from gil.trainer.data import Examples
+from gil.trainer.networks import Standardiser, create_adam, create_mlp, descend, fast_products
+from gil.trainer.recipe import Recipe
+
+Batch = tuple[Tensor, Tensor]  # features [count, width], and labels [count] that index the candidates
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """The classes that a head chooses among."""
+
+    ids: Tensor  # [classes]: a class keeps its id from one increment to the next
+    directions: Tensor  # [classes, width]: where their semantic vectors point among the features
+
+
+class Head(Protocol):
+    def tune(self, batches: Iterable[Batch], candidates: Candidates, final: bool = False) -> None:
+        """`final` is the tuning at test time, which must keep what the increments taught."""
+
+    def create_classifier(self, candidates: Candidates, generate: Callable[[Tensor], Tensor]) -> Classifier:
+        """`generate(labels)` makes synthetic features of the candidates."""
+
+
+class ResidualHead:
+    """`x + (x - centre) @ correction`. It starts as the identity, and is pulled back to it."""
+
+    _PULL = 1.6
+    _STEP = 0.15 / _PULL  # the pull alone would undo 15% of the correction in each step
+
+    def __init__(self, centre: Tensor, aligned: bool) -> None:
+        self._centre = centre
+        # Text vectors are compared with features as they are; directions learned by E, with centred ones.
+        self._origin = torch.zeros_like(centre) if aligned else centre
+        self._correction = centre.new_zeros(len(centre), len(centre))
+
+    def tune(self, batches: Iterable[Batch], candidates: Candidates, final: bool = False) -> None:
+        """Gradient descent on cross-entropy. The gradient is written out: no [width, width] product is needed."""
+        rest, anchors = self._correction if final else 0, candidates.directions
+        for features, labels in batches:
+            centred = features - self._centre
+            logits = (features - self._origin) @ anchors.T + centred @ (self._correction @ anchors.T)
+            errors = (LOGIT_SCALE * logits).softmax(1)
+            errors[torch.arange(len(labels)), labels] -= 1
+            gradient = (centred.T @ errors) @ (anchors * (LOGIT_SCALE / len(labels)))
+            self._correction = self._correction - self._STEP * (gradient + self._PULL * (self._correction - rest))
+
+    def create_classifier(self, candidates: Candidates, generate: Callable[[Tensor], Tensor]) -> Classifier:
+        weight = torch.eye(len(self._centre), device=self._centre.device) + self._correction
+        return Classifier(candidates.directions, ((weight.T, -self._origin - self._centre @ self._correction),))
+
+
+class MlpHead:
+    """The paper's two layers (4096, then the semantic size), tuned through an MLP classifier."""
+
+    _CLASSIFIER_WIDTH = 512
+    _FEATURES_PER_ANCHOR = 64
+
+    def __init__(self, base: Examples, recipe: Recipe) -> None:
+        width, semantic, device = base.features.shape[1], base.semantics.shape[1], base.features.device
+        self._standardise = Standardiser(base.features)
+        self._first, self._second = (
+            nn.Linear(width, recipe.hidden, device=device),
+            nn.Linear(recipe.hidden, semantic, device=device),
+        )
+        self._classifier = create_mlp(semantic, self._CLASSIFIER_WIDTH, device=device).append(nn.ReLU())
+        self._outputs = base.features.new_zeros(0, self._CLASSIFIER_WIDTH)  # a row for each class id
+
+    def tune(self, batches: Iterable[Batch], candidates: Candidates, final: bool = False) -> None:
+        added = max(int(candidates.ids.max()) + 1 - len(self._outputs), 0)
+        fresh = torch.randn(added, self._CLASSIFIER_WIDTH, device=self._outputs.device) / self._CLASSIFIER_WIDTH**0.5
+        self._outputs = torch.cat([self._outputs.detach(), fresh]).requires_grad_()
+        network = nn.Sequential(self._first, nn.ReLU(), self._second, self._classifier)
+        optimiser = create_adam([*network.parameters(), self._outputs])
+        for features, labels in batches:
+            with fast_products(features.device):
+                loss = cross_entropy(network(self._standardise(features)) @ self._outputs[candidates.ids].T, labels)
+            descend(optimiser, loss, "the head")
+
+    @torch.no_grad()
+    def create_classifier(self, candidates: Candidates, generate: Callable[[Tensor], Tensor]) -> Classifier:
+        """Each class's anchor is the mean embedding of its synthetic features. The MLP classifier is dropped."""
+        weight = self._first.weight / self._standardise.scale
+        first = weight, self._first.bias - weight @ self._standardise.centre
+        layers = first, (self._second.weight.clone(), self._second.bias.clone())
+        embed = Classifier(candidates.directions, layers).embed
+        labels = torch.arange(len(candidates.ids), device=weight.device).repeat_interleave(self._FEATURES_PER_ANCHOR)
+        embedded = torch.cat([embed(generate(block)) for block in labels.split(2048)])
+        return Classifier(normalize(embedded.unflatten(0, (-1, self._FEATURES_PER_ANCHOR)).mean(1), dim=1), layers)

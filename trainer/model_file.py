@@ -1,0 +1,69 @@
+"""A trained model on disk: model.safetensors and model.json. Nothing is pickled."""
+
+import json
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+from safetensors.torch import load_file, save
+from torch import Tensor
+
+from gil.cache_format.errors import InputError
+from gil.cache_format.files import file_checksum, written_aside
+from gil.trainer.classifier import Classifier, Prototypes
+from gil.trainer.memory import Memory
+
+MODEL_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Model:
+    classes: list[str]  # the columns of `classifier.scores`
+    classifier: Classifier
+    memory: Memory  # of the pre-training classes and these
+    places: Tensor  # [classes]: where each is in the memory
+    about: dict[str, Any]  # method, recipe, dataset, backbone and its record
+
+
+def save_model(model: Model, folder: Path) -> None:
+    classifier = model.classifier
+    tensors = {"anchors": classifier.anchors, "places": model.places}
+    for index, (weight, bias) in enumerate(classifier.layers):
+        tensors |= {f"head.{index}.weight": weight, f"head.{index}.bias": bias}
+    for name, part in (("memory", model.memory), ("prototypes", classifier.prototypes)):
+        tensors |= {f"{name}.{key}": value for key, value in vars(part).items()} if part else {}
+    with written_aside(folder) as draft:
+        draft.mkdir()
+        file = draft / "model.safetensors"
+        file.write_bytes(save({name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}))
+        record = {
+            "gil_model_format": MODEL_FORMAT,
+            "sha256": file_checksum(file),
+            "classes": model.classes,
+            "about": model.about,
+        }
+        (draft / "model.json").write_text(json.dumps(record, indent=1) + "\n")
+
+
+def load_model(folder: Path) -> Model:
+    try:
+        record = json.loads((folder / "model.json").read_bytes())
+        if record["gil_model_format"] != MODEL_FORMAT:
+            raise InputError(
+                f"{folder} has model format {record['gil_model_format']}, and this GIL reads {MODEL_FORMAT}. Upgrade"
+                " GIL."
+            )
+        if file_checksum(folder / "model.safetensors") != record["sha256"]:
+            raise ValueError("model.safetensors fails its checksum")
+    except (FileNotFoundError, ValueError, KeyError) as error:
+        raise InputError(f"{folder} is not a whole model ({error}). Copy it again, or run gil-train.") from error
+    tensors = load_file(folder / "model.safetensors")
+
+    def part(name: str, kind: Any) -> Any:
+        return kind(*(tensors[f"{name}.{field.name}"] for field in fields(kind)))
+
+    depth = sum(name.endswith(".bias") for name in tensors)
+    layers = tuple((tensors[f"head.{index}.weight"], tensors[f"head.{index}.bias"]) for index in range(depth))
+    prototypes = part("prototypes", Prototypes) if "prototypes.means" in tensors else None
+    classifier = Classifier(tensors["anchors"], layers, prototypes)
+    return Model(record["classes"], classifier, part("memory", Memory), tensors["places"], record["about"])

@@ -1,0 +1,53 @@
+"""What the trained networks share."""
+
+from collections.abc import Iterable
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from gil.cache_format.errors import TrainingError
+
+
+def create_mlp(*widths: int, device: torch.device) -> nn.Sequential:
+    layers: list[nn.Module] = []
+    for inputs, outputs in pairwise(widths):
+        layers += [nn.Linear(inputs, outputs, device=device), nn.LeakyReLU(0.2)]
+    return nn.Sequential(*layers[:-1])
+
+
+def create_adam(parameters: Iterable[Tensor], rate: float = 1e-4, beta1: float = 0.9) -> torch.optim.Adam:
+    return torch.optim.Adam(parameters, rate, betas=(beta1, 0.999), fused=True)
+
+
+def descend(optimiser: torch.optim.Optimizer, loss: Tensor, network: str) -> None:
+    """One step on the optimiser's own parameters. No other gradient is computed, and none is kept."""
+    if not loss.isfinite():
+        raise TrainingError(f"Training diverged: the loss of {network} is {loss.item()}. Try the default settings.")
+    loss.backward(inputs=optimiser.param_groups[0]["params"])
+    optimiser.step()
+    optimiser.zero_grad()
+
+
+def fast_products(device: torch.device) -> torch.autocast:
+    """Matrix products in bf16 where the hardware has it. Weights and losses stay in fp32."""
+    on_cpu = device.type == "cpu"
+    native = (
+        torch.cpu._is_avx512_bf16_supported() if on_cpu else torch.cuda.is_bf16_supported(including_emulation=False)
+    )
+    return torch.autocast(device.type, torch.bfloat16, enabled=native)
+
+
+class Standardiser:
+    """Centres vectors and brings them to unit variance overall: unit vectors are too small for a network."""
+
+    def __init__(self, vectors: Tensor) -> None:
+        self.centre = vectors.mean(0)
+        # The floor serves a single class, whose one vector has no variance.
+        self.scale = vectors.var(0, correction=0).mean().sqrt().clamp_min(0.1 / vectors.shape[1] ** 0.5)
+
+    def __call__(self, vectors: Tensor) -> Tensor:
+        return (vectors - self.centre) / self.scale
+
+    def undo(self, vectors: Tensor) -> Tensor:
+        return vectors * self.scale + self.centre

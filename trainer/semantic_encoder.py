@@ -1,0 +1,95 @@
+"""E: from a class's semantic vector to the mean and spread of its features."""
+
+import math
+from typing import Protocol
+
+import torch
+from torch import Tensor
+from torch.nn.functional import mse_loss
+
+from gil.trainer.memory import Memory
+from gil.trainer.networks import Standardiser, create_adam, create_mlp, descend, fast_products
+from gil.trainer.recipe import Recipe
+
+
+class SemanticEncoder(Protocol):
+    def update(self, memory: Memory) -> None: ...
+
+    def predict(self, semantics: Tensor) -> tuple[Tensor, Tensor]:
+        """The means and spreads, both [classes, width]."""
+
+
+class ResidualEncoder:
+    """The text vector, moved to where the videos lie, plus a ridge correction learned from the memory.
+
+    A few dozen classes cannot teach the whole map, so it starts from the backbone's own alignment.
+    For semantic vectors from another space there is none, and the ridge map is all of it.
+    """
+
+    def __init__(self, memory: Memory, aligned: bool) -> None:
+        self._aligned = aligned
+        self._ridge = 8.0 if aligned else 0.5  # in mean squared lengths of a centred semantic vector
+        self.update(memory)
+
+    def update(self, memory: Memory) -> None:
+        self._text_centre, self._video_centre = memory.semantics.mean(0), memory.means.mean(0)
+        texts, videos = memory.semantics - self._text_centre, memory.means - self._video_centre
+        start = texts.new_zeros(texts.shape[1], videos.shape[1])
+        if self._aligned:
+            # One or two classes say nothing of the scale; the small constants then leave it near 1.
+            start.diagonal().copy_((((texts * videos).sum() + 0.1) / (texts.square().sum() + 0.1)).clamp_min(0.1))
+        residuals = videos - texts @ start
+        kernel = texts @ texts.T
+        kernel.diagonal().add_(self._ridge * kernel.diagonal().mean() + 1e-6)
+        self._map = start + texts.T @ torch.linalg.solve(kernel, residuals)  # [semantic width, width]
+        # A predicted mean is uncertain, so features around it must spread wider than a known class's.
+        self._spread = (memory.spreads().square().mean(0) + residuals.square().mean(0)).sqrt()
+
+    def predict(self, semantics: Tensor) -> tuple[Tensor, Tensor]:
+        means = self._video_centre + (semantics - self._text_centre) @ self._map
+        return means, self._spread.expand_as(means)
+
+
+class CvaeEncoder:
+    """The paper's E: three layers to a latent of 512, and three from it and the semantic vector."""
+
+    _LATENT = 512
+    _BATCH = 64
+    _KL_WEIGHT = 0.01
+    _UPDATE_SHARE = 0.04  # of the steps at initialisation
+
+    def __init__(self, memory: Memory, recipe: Recipe) -> None:
+        (_, semantic), (_, width), hidden = memory.semantics.shape, memory.means.shape, recipe.hidden
+        self._texts, self._means = Standardiser(memory.semantics), Standardiser(memory.means)
+        self._log_spread = memory.spreads().log().mean(0)
+        self._encode = create_mlp(semantic, hidden, hidden, 2 * self._LATENT, device=memory.means.device)
+        self._decode = create_mlp(self._LATENT + semantic, hidden, hidden, 2 * width, device=memory.means.device)
+        self._steps = recipe.encoder_steps
+        self._train(memory, self._steps, rate=3e-4)
+
+    def update(self, memory: Memory) -> None:
+        self._train(memory, math.ceil(self._steps * self._UPDATE_SHARE), rate=1e-5)
+
+    @torch.no_grad()
+    def predict(self, semantics: Tensor) -> tuple[Tensor, Tensor]:
+        texts = self._texts(semantics)
+        means, log_spreads = self._decode(torch.cat([self._encode(texts)[:, : self._LATENT], texts], 1)).chunk(2, 1)
+        return self._means.undo(means), (log_spreads + self._log_spread).exp()
+
+    def _train(self, memory: Memory, steps: int, rate: float) -> None:
+        device = memory.means.device
+        inputs = self._texts(memory.semantics)
+        targets = torch.cat([self._means(memory.means), memory.spreads().log() - self._log_spread], 1)
+        optimiser = create_adam([*self._encode.parameters(), *self._decode.parameters()], rate)
+        for step in range(steps):
+            optimiser.param_groups[0]["lr"] = rate * (1 - step / steps)
+            # A few dozen points would be learned by heart. Noisy blends of classes teach what lies between.
+            blend = torch.randn(self._BATCH, len(memory), device=device) / len(memory) ** 0.5
+            texts = blend @ inputs
+            texts = texts + torch.randn_like(texts)
+            with fast_products(device):
+                centre, log_variance = self._encode(texts).float().chunk(2, 1)
+                latent = centre + (log_variance / 2).exp() * torch.randn_like(centre)
+                outputs = self._decode(torch.cat([latent, texts], 1)).float()
+            divergence = (centre.square() + log_variance.exp() - 1 - log_variance).mean() / 2
+            descend(optimiser, mse_loss(outputs, blend @ targets) + self._KL_WEIGHT * divergence, "E")

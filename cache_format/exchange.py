@@ -45,7 +45,7 @@ class Contents:
     provenance: Provenance
 
 
-def export_store(store: Store, file: Path, *, frames: bool = True, overwrite: bool = False) -> int:
+def export_store(store: Store, file: Path, *, frames: bool = True, half: bool = False, overwrite: bool = False) -> int:
     """Write the finished clips to `file`, and return their number."""
     is_hdf5 = _is_hdf5(file)
     if file.is_dir() or (file.exists() and not overwrite):
@@ -61,6 +61,8 @@ def export_store(store: Store, file: Path, *, frames: bool = True, overwrite: bo
     arrays: Arrays = {key: store.table[column][done] for key, column in _COLUMN_KEYS.items()}
     arrays |= {name: store.read_vectors(done, name) for name in (store.vector_shapes if frames else ["features"])}
     arrays |= {schema.TEXT_PREFIX + source: text.vectors for source, text in texts.items()}
+    if half:
+        arrays["features"] = arrays["features"].astype(np.float16)
     arrays["classes"] = np.array(store.classes, dtype=object)
     arrays["provenance"] = np.array(json.dumps(provenance), dtype=object)
     with written_aside(file) as draft:

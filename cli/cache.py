@@ -64,6 +64,7 @@ def export(
     dataset: _Only = None,
     backbone: _Only = None,
     frames: Annotated[bool, typer.Option(help="Include the per-frame vectors.")] = True,
+    half: Annotated[bool, typer.Option("--half", help="Round the video vectors to float16.")] = False,
     overwrite: _Overwrite = False,
 ) -> None:
     """Write one store's finished clips to a file."""
@@ -74,7 +75,7 @@ def export(
         stores = [Store(path) for path in find_stores(cache, backbone, dataset)]
         if len(stores) > 1:
             raise InputError(f"{cache} holds {', '.join(map(str, stores))}. Choose with --backbone and --dataset.")
-        count = export_store(stores[0], file, frames=frames, overwrite=overwrite)
+        count = export_store(stores[0], file, frames=frames, half=half, overwrite=overwrite)
         say(f"{file}: {count} of the {len(stores[0].table['clip'])} clips of {stores[0]}.")
 
 

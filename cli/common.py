@@ -28,6 +28,7 @@ class Precision(StrEnum):
 
 
 CacheOption = Annotated[Path, typer.Option(help="The cache folder.")]
+VideosOption = Annotated[Path | None, typer.Option(help="A folder or a CSV file.", show_default="./data/DATASET")]
 BackboneOption = Annotated[str, typer.Option(help="xclip-b32, xclip-b16, xclip-l14, clip-b32 or clip-b16.")]
 WeightsOption = Annotated[Path | None, typer.Option(help="A local copy of the backbone's Hugging Face repository.")]
 PrecisionOption = Annotated[Precision, typer.Option(help="auto is the fastest that matches fp32 on this machine.")]

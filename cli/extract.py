@@ -20,7 +20,7 @@ def main(
         str, typer.Option(help="ucf101, hmdb51, kinetics400, kinetics600, or a name for your own clips.")
     ],
     backbone: common.BackboneOption = DEFAULT_BACKBONE,
-    videos: Annotated[Path | None, typer.Option(help="A folder or a CSV file.", show_default="./data/DATASET")] = None,
+    videos: common.VideosOption = None,
     cache: common.CacheOption = Path("cache"),
     lists: Annotated[Path | None, typer.Option(help="The official lists, if they are not beside the videos.")] = None,
     weights: common.WeightsOption = None,
@@ -68,3 +68,7 @@ def main(
             f"{store.path}: {done} clips of {len(store.classes)} classes ({result.encoded} encoded, "
             f"{done - result.encoded} kept, {result.removed} removed) in {time.monotonic() - started:.1f} s."
         )
+
+
+if __name__ == "__main__":
+    app()

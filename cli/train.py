@@ -1,5 +1,6 @@
 """gil-train"""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -47,6 +48,8 @@ def main(
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an earlier run in --out.")] = False,
 ) -> None:
     """Train on cached vectors, and score on classes that training never saw."""
+    # torch reads this once. Huge pages save gil-paper a third of its time, which went on page faults.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     with common.clear_errors():
         from gil.cache_format.schema import SAMPLE_CACHE
         from gil.cli.results import print_results

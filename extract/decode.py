@@ -49,12 +49,16 @@ def read_frames(path: Path, preprocessing: Preprocessing) -> Pixels:
     """[frames, size, size, 3], sampled among the frames that really decode."""
     expected = _count_packets(path)
     kept, total = _decode(path, sample_indices(expected, preprocessing.frames), preprocessing)
-    if not total:
-        raise ClipError("no frame decodes")
     wanted = sample_indices(total, preprocessing.frames)
     if missing := [index for index in wanted if index not in kept]:  # packets and frames differed in number
         kept |= _decode(path, missing, preprocessing)[0]
     return np.stack([kept[index] for index in wanted])
+
+
+def count_frames(path: Path, preprocessing: Preprocessing) -> int:
+    """Of a clip that can be read in full."""
+    _count_packets(path)
+    return _decode(path, [], preprocessing)[1]
 
 
 def _open(path: Path) -> InputContainer:
@@ -107,6 +111,8 @@ def _decode(path: Path, wanted: list[int], preprocessing: Preprocessing) -> tupl
                 image = Image.fromarray(reformatter.reformat(frame, format="rgb24", threads=1).to_ndarray())
                 kept[total] = _fit(image, pixel_aspect, round(frame.rotation / 90) % 4, preprocessing)
             total += 1
+    if not total:
+        raise ClipError("no frame decodes")
     return kept, total
 
 

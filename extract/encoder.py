@@ -55,7 +55,8 @@ class Encoder:
             self.lanes, initializer=torch.set_num_threads, initargs=(self._threads // self.lanes,)
         )
         try:
-            for self.precision in self._candidates(precision):
+            for candidate in self._candidates(precision):
+                self.precision = candidate
                 try:
                     self._start(pretrained, first_clip)
                     return

@@ -21,7 +21,7 @@ def create_float_engine(device: torch.device, dtype: torch.dtype) -> Engine:
 
 class FloatLayer:
     def __init__(self, spec: LayerSpec, device: torch.device, dtype: torch.dtype) -> None:
-        self._norm = spec.norm and tuple(part.to(device, dtype) for part in spec.norm)
+        self._norm = spec.norm and (spec.norm[0].to(device, dtype), spec.norm[1].to(device, dtype))
         self._weight, self._bias = spec.weight.to(device, dtype), spec.bias.to(device, dtype)
         self._silu = spec.silu
         # oneDNN with weights packed once is twice as fast as the default fp32 product on AMD CPUs,

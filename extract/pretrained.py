@@ -4,6 +4,7 @@ import json
 import logging
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -75,9 +76,10 @@ class _XClip(Pretrained):
 
         super().__init__(backbone)
         silence_transformers()
-        self._model, report = transformers.XCLIPModel.from_pretrained(
+        loaded: Any = transformers.XCLIPModel.from_pretrained(
             weights.folder, dtype=torch.float32, output_loading_info=True
         )
+        self._model, report = loaded
         self._tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(weights.folder)
         vision, preprocessing = self._model.config.vision_config, backbone.preprocessing
         processor = json.loads((weights.folder / "preprocessor_config.json").read_bytes())

@@ -3,6 +3,7 @@
 import json
 import zipfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -26,7 +27,7 @@ def read_descriptions(file: Path) -> dict[str, list[str]] | None:
             content = json.loads(file.read_bytes(), object_pairs_hook=tuple)
         except ValueError as error:
             raise InputError(f"{file} is not JSON ({error}). Mend it, or save it again.") from None
-        entries = content if isinstance(content, tuple) else [("", None)]
+        entries: Any = content if isinstance(content, tuple) else [("", None)]
         pairs = [(name, text) for name, value in entries for text in (value if isinstance(value, list) else [value])]
         if not all(isinstance(text, str) for _, text in pairs):
             raise InputError(f'{file} is not a file of descriptions. Write {{"class": ["text", ...], ...}}.')
@@ -58,7 +59,8 @@ def read_class_vectors(file: Path) -> dict[str, Vectors]:
 
 
 def _read_vector_table(file: Path) -> dict[str, Vectors]:
-    text, vectors = read_text(file), {}
+    text = read_text(file)
+    vectors: dict[str, Vectors] = {}
     delimiter = next((mark for mark in "\t;" if mark in text.rstrip().rpartition("\n")[2]), ",")
     for line, (name, *cells) in split_rows(text, delimiter, str(file)):
         try:

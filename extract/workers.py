@@ -44,7 +44,7 @@ class DecoderPool:
 class _Worker:
     def __init__(self, preprocessing: Preprocessing, decode: Decode) -> None:
         self._job = (preprocessing, decode)
-        self._closed = False
+        self._closed = self._ready = False
         self._start()
 
     def decode(self, path: Path) -> Decoded:

@@ -99,7 +99,8 @@ def _rehearse(
     # The two sides count equally, and so do the classes within each.
     shares, is_known = 1 / torch.bincount(test.labels)[test.labels], test.labels < len(known)
     shares = shares / torch.where(is_known, shares[is_known].sum(), shares[~is_known].sum())
-    terms = prototypes.terms(test.features, classifier.logits(test.features))
+    features = classifier.project(test.features)
+    terms = prototypes.terms(features, classifier.logits(features))
     return _Rehearsal(terms, test.labels, shares / shares.sum(), len(known))
 
 

@@ -9,10 +9,22 @@ from torch.nn.functional import linear, normalize
 from gil.cache_format.errors import TrainingError
 
 LOGIT_SCALE = 100.0  # CLIP's
+_CENTRED_LOGIT_SCALE = 30.0  # cosines between centred vectors spread wider
 # The weights of `Prototypes.terms` that leave the anchors' logits as they are.
 TEXT_ONLY = (1.0, 0.0, 0.0, 0.0, 0.0)
 OFFSET_TERM = 2
 _BLOCK = 1024  # clips scored at a time
+
+
+@dataclass(frozen=True)
+class Space:
+    """Centred and whitened features, for a method that does not rely on the backbone's text alignment."""
+
+    centre: Tensor  # [width]
+    whitening: Tensor  # [width, width]
+
+    def project(self, features: Tensor) -> Tensor:
+        return (features - self.centre) @ self.whitening
 
 
 @dataclass(frozen=True)
@@ -25,7 +37,7 @@ class Prototypes:
 
     def terms(self, features: Tensor, logits: Tensor) -> Tensor:
         """[clips, classes, terms]. The score is their weighted sum."""
-        known, total = len(self.means), logits.shape[1]
+        known = len(self.means)
         centres = torch.cat([self.means, self.means.mean(0, keepdim=True)]) @ self.whitening
         # Logarithms of distances: features have heavier tails than a Gaussian.
         distances = torch.cdist(features @ self.whitening, centres) / features.shape[1] ** 0.5
@@ -45,20 +57,21 @@ class Prototypes:
 class Classifier:
     anchors: Tensor  # [classes, embedding width], unit length
     layers: tuple[tuple[Tensor, Tensor], ...] = ()  # weight and bias, with a ReLU between layers
+    space: Space | None = None  # in which the layers and the prototypes work
     prototypes: Prototypes | None = None
 
-    def embed(self, features: Tensor) -> Tensor:
-        for index, layer in enumerate(self.layers):
-            features = linear(features.relu() if index else features, *layer)
-        return normalize(features, dim=1)
+    def project(self, features: Tensor) -> Tensor:
+        return self.space.project(features) if self.space else features
 
     def logits(self, features: Tensor) -> Tensor:
-        """[clips, classes] from the anchors alone, for unit-length features."""
-        return LOGIT_SCALE * self.embed(features) @ self.anchors.T
+        """[clips, classes] from the anchors alone, for projected features."""
+        for index, layer in enumerate(self.layers):
+            features = linear(features.relu() if index else features, *layer)
+        return (_CENTRED_LOGIT_SCALE if self.space else LOGIT_SCALE) * normalize(features, dim=1) @ self.anchors.T
 
     def scores(self, features: Tensor) -> Tensor:
-        """[clips, classes]. Each clip is scored on its own."""
-        scores = torch.cat([self._score_block(block) for block in features.split(_BLOCK)])
+        """[clips, classes] for unit-length features. Each clip is scored on its own."""
+        scores = torch.cat([self._score_block(self.project(block)) for block in features.split(_BLOCK)])
         if not scores.isfinite().all():
             raise TrainingError(
                 "Training diverged: the scores are not finite. Run `gil-cache verify`, and try the default settings."

@@ -2,13 +2,14 @@
 
 import copy
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from gil.trainer.classifier import Classifier
+from gil.trainer.classifier import Classifier, Space
 from gil.trainer.data import Examples
 from gil.trainer.generator import GaussianGenerator, Generator, WganGenerator
 from gil.trainer.head import Batch, Candidates, Head, MlpHead, ResidualHead
@@ -20,7 +21,16 @@ from gil.trainer.semantic_encoder import CvaeEncoder, ResidualEncoder, SemanticE
 class Cycle:
     def __init__(self, recipe: Recipe, base: Examples, aligned: bool, is_pretraining: bool) -> None:
         """Initialisation stage. `base` is the pre-training set or, without one, the seen classes."""
-        self.recipe, self._aligned = recipe, aligned
+        self.recipe, self._space = recipe, None
+        aligned = aligned and recipe.head == "residual"  # any other head learns its space outright
+        if not aligned:
+            # Whitening gave a map learned from 51 UCF-101 classes ten more points on the other 50.
+            raw = Memory.of(base)
+            centre, whitening = raw.means.mean(0), raw.whitening(1.0)
+            self._space = Space(
+                centre, whitening / ((base.features - centre) @ whitening).norm(dim=1).mean().clamp_min(1)
+            )
+        base = self._project(base)
         self.memory = Memory.of(base.of_classes(np.arange(0)))
         self._real: list[Tensor] = []  # for each remembered class, the clips that a setting replays
         statistics, real = self._summarise(base)
@@ -31,7 +41,7 @@ class Cycle:
         self.generator: Generator = (
             WganGenerator(base, recipe) if recipe.generator == "wgan" else GaussianGenerator(statistics)
         )
-        self.head: Head = MlpHead(base, recipe) if recipe.head == "mlp" else ResidualHead(self._centre, aligned)
+        self.head: Head = MlpHead(base, recipe) if recipe.head == "mlp" else ResidualHead(self._centre)
         if is_pretraining:
             self._tune_head(base, 10 * recipe.head_steps)
             self.memory, self._real = statistics, real
@@ -46,7 +56,7 @@ class Cycle:
 
     def learn(self, seen: Examples) -> Tensor:
         """Take in more classes, and return their places in the memory."""
-        recipe, first = self.recipe, len(self.memory)
+        recipe, first, seen = self.recipe, len(self.memory), self._project(seen)
         order = torch.randperm(len(seen.semantics))
         increments = min(len(order), round(1 / recipe.class_share))
         if increments and recipe.generator_tuning == "once":
@@ -79,7 +89,7 @@ class Cycle:
         if adapt:
             draws = torch.randint(len(ids), (self.recipe.test_steps, self.recipe.batch_size), device=ids.device)
             head.tune(((generate(labels), labels) for labels in draws), candidates, final=True)
-        return head.create_classifier(candidates, generate)
+        return replace(head.create_classifier(candidates, generate), space=self._space)
 
     def _tune_head(self, new: Examples, steps: int) -> None:
         semantics = torch.cat([self.memory.semantics, new.semantics])
@@ -114,7 +124,10 @@ class Cycle:
         )
         return statistics, few if kind == "samples" else clips if self.recipe.replay != "synthetic" else []
 
+    def _project(self, examples: Examples) -> Examples:
+        return replace(examples, features=self._space.project(examples.features)) if self._space else examples
+
     def _directions(self, semantics: Tensor) -> Tensor:
-        if self._aligned:
+        if not self._space:
             return semantics
         return normalize(self.encoder.predict(semantics)[0] - self._centre, dim=1)

@@ -6,7 +6,7 @@ from typing import Protocol
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy, normalize
+from torch.nn.functional import cross_entropy, linear, normalize
 
 from gil.trainer.classifier import LOGIT_SCALE, Classifier
 from gil.trainer.data import Examples
@@ -38,10 +38,8 @@ class ResidualHead:
     _PULL = 1.6
     _STEP = 0.15 / _PULL  # the pull alone would undo 15% of the correction in each step
 
-    def __init__(self, centre: Tensor, aligned: bool) -> None:
+    def __init__(self, centre: Tensor) -> None:
         self._centre = centre
-        # Text vectors are compared with features as they are; directions learned by E, with centred ones.
-        self._origin = torch.zeros_like(centre) if aligned else centre
         self._correction = centre.new_zeros(len(centre), len(centre))
 
     def tune(self, batches: Iterable[Batch], candidates: Candidates, final: bool = False) -> None:
@@ -49,7 +47,7 @@ class ResidualHead:
         rest, anchors = self._correction if final else 0, candidates.directions
         for features, labels in batches:
             centred = features - self._centre
-            logits = (features - self._origin) @ anchors.T + centred @ (self._correction @ anchors.T)
+            logits = features @ anchors.T + centred @ (self._correction @ anchors.T)
             errors = (LOGIT_SCALE * logits).softmax(1)
             errors[torch.arange(len(labels)), labels] -= 1
             gradient = (centred.T @ errors) @ (anchors * (LOGIT_SCALE / len(labels)))
@@ -57,14 +55,14 @@ class ResidualHead:
 
     def create_classifier(self, candidates: Candidates, generate: Callable[[Tensor], Tensor]) -> Classifier:
         weight = torch.eye(len(self._centre), device=self._centre.device) + self._correction
-        return Classifier(candidates.directions, ((weight.T, -self._origin - self._centre @ self._correction),))
+        return Classifier(candidates.directions, ((weight.T, -self._centre @ self._correction),))
 
 
 class MlpHead:
     """The paper's two layers (4096, then the semantic size), tuned through an MLP classifier."""
 
     _CLASSIFIER_WIDTH = 512
-    _FEATURES_PER_ANCHOR = 64
+    _FEATURES_PER_ANCHOR = 256
 
     def __init__(self, base: Examples, recipe: Recipe) -> None:
         width, semantic, device = base.features.shape[1], base.semantics.shape[1], base.features.device
@@ -73,6 +71,14 @@ class MlpHead:
             nn.Linear(width, recipe.hidden, device=device),
             nn.Linear(recipe.hidden, semantic, device=device),
         )
+        with torch.no_grad():
+            # relu(h) - relu(-h) = h, so the two layers start as a rotation, and keep the features' geometry.
+            into = nn.init.orthogonal_(base.features.new_empty(recipe.hidden // 2, width))
+            out = nn.init.orthogonal_(base.features.new_empty(semantic, width)) @ into.T
+            for parameter in (*self._first.parameters(), *self._second.parameters()):
+                parameter.zero_()
+            self._first.weight[: 2 * len(into)] = torch.cat([into, -into])
+            self._second.weight[:, : 2 * len(into)] = torch.cat([out, -out], dim=1)
         self._classifier = create_mlp(semantic, self._CLASSIFIER_WIDTH, device=device).append(nn.ReLU())
         self._outputs = base.features.new_zeros(0, self._CLASSIFIER_WIDTH)  # a row for each class id
 
@@ -92,8 +98,7 @@ class MlpHead:
         """Each class's anchor is the mean embedding of its synthetic features. The MLP classifier is dropped."""
         weight = self._first.weight / self._standardise.scale
         first = weight, self._first.bias - weight @ self._standardise.centre
-        layers = first, (self._second.weight.clone(), self._second.bias.clone())
-        embed = Classifier(candidates.directions, layers).embed
         labels = torch.arange(len(candidates.ids), device=weight.device).repeat_interleave(self._FEATURES_PER_ANCHOR)
-        embedded = torch.cat([embed(generate(block)) for block in labels.split(2048)])
-        return Classifier(normalize(embedded.unflatten(0, (-1, self._FEATURES_PER_ANCHOR)).mean(1), dim=1), layers)
+        embedded = torch.cat([self._second(linear(generate(block), *first).relu()) for block in labels.split(2048)])
+        anchors = normalize(embedded.unflatten(0, (-1, self._FEATURES_PER_ANCHOR)).mean(1), dim=1)
+        return Classifier(anchors, (first, (self._second.weight.clone(), self._second.bias.clone())))

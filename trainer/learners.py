@@ -67,7 +67,10 @@ class GilLearner(TextLearner):
         return replace(classifier, prototypes=create_prototypes(self.cycle, self.known, weights))
 
     def transductive(self, unseen: Tensor, features: Tensor) -> Tensor:
-        return transductive.refine(features, super().transductive(unseen, features), self.cycle.memory.whitening(1.0))
+        classifier = self.zero_shot(unseen)
+        return transductive.refine(
+            classifier.project(features), classifier.scores(features), self.cycle.memory.whitening(1.0)
+        )
 
     def few_shot(self, shots: Examples, features: Tensor) -> Tensor:
         """The shots are further increments of the same cycle."""

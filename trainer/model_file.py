@@ -10,7 +10,7 @@ from torch import Tensor
 
 from gil.cache_format.errors import InputError
 from gil.cache_format.files import file_checksum, written_aside
-from gil.trainer.classifier import Classifier, Prototypes
+from gil.trainer.classifier import Classifier, Prototypes, Space
 from gil.trainer.memory import Memory
 
 MODEL_FORMAT = 1
@@ -30,7 +30,7 @@ def save_model(model: Model, folder: Path) -> None:
     tensors = {"anchors": classifier.anchors, "places": model.places}
     for index, (weight, bias) in enumerate(classifier.layers):
         tensors |= {f"head.{index}.weight": weight, f"head.{index}.bias": bias}
-    for name, part in (("memory", model.memory), ("prototypes", classifier.prototypes)):
+    for name, part in (("memory", model.memory), ("space", classifier.space), ("prototypes", classifier.prototypes)):
         tensors |= {f"{name}.{key}": value for key, value in vars(part).items()} if part else {}
     with written_aside(folder) as draft:
         draft.mkdir()
@@ -60,10 +60,10 @@ def load_model(folder: Path) -> Model:
     tensors = load_file(folder / "model.safetensors")
 
     def part(name: str, kind: Any) -> Any:
-        return kind(*(tensors[f"{name}.{field.name}"] for field in fields(kind)))
+        keys = [f"{name}.{field.name}" for field in fields(kind)]
+        return kind(*(tensors[key] for key in keys)) if keys[0] in tensors else None
 
     depth = sum(name.endswith(".bias") for name in tensors)
     layers = tuple((tensors[f"head.{index}.weight"], tensors[f"head.{index}.bias"]) for index in range(depth))
-    prototypes = part("prototypes", Prototypes) if "prototypes.means" in tensors else None
-    classifier = Classifier(tensors["anchors"], layers, prototypes)
+    classifier = Classifier(tensors["anchors"], layers, part("space", Space), part("prototypes", Prototypes))
     return Model(record["classes"], classifier, part("memory", Memory), tensors["places"], record["about"])

@@ -1,0 +1,1 @@
+"""Measurements of GIL against the alternatives."""

@@ -1,0 +1,41 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+from support import save_random_weights, write_video
+
+from gil.extract.backbones import BACKBONES
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=40, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _isolated(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("GIL_HOME", str(tmp_path / ".gil"))
+    monkeypatch.delenv("GIL_PUBLISHED", raising=False)
+
+
+@pytest.fixture(scope="session")
+def weights(tmp_path_factory):
+    """A small random model with the interface of xclip-b32."""
+    return save_random_weights(BACKBONES["xclip-b32"], tmp_path_factory.mktemp("weights"))
+
+
+@pytest.fixture
+def videos(tmp_path):
+    """Four classes of two clips."""
+    for index in range(8):
+        write_video(tmp_path / "videos" / ("jump", "run", "sit", "wave")[index // 2] / f"{index}.mp4", seed=index)
+    return tmp_path / "videos"
+
+
+@pytest.fixture(scope="session")
+def data():
+    folder = Path(os.environ.get("GIL_TEST_DATA", "unset"))
+    assert folder.is_absolute() and (folder / "clips").is_dir(), "set GIL_TEST_DATA: see docs/development.md"
+    return folder

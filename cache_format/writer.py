@@ -133,7 +133,10 @@ def _create_array(path: Path, shape: tuple[int, ...], dtype: Any, dimensions: tu
         dtype=dtype,
         chunks=(chunk_rows, *shape[1:]),
         chunk_key_encoding={"name": "default", "separator": "."},
-        compressors=[BloscCodec(cname="zstd", clevel=5, shuffle="bitshuffle" if is_float else "noshuffle"), Crc32cCodec()],
+        compressors=[
+            BloscCodec(cname="zstd", clevel=5, shuffle="bitshuffle" if is_float else "noshuffle"),
+            Crc32cCodec(),
+        ],
         # NaN, so that no reader takes an unwritten or deleted row for a vector.
         fill_value=np.nan if is_float else None,
         dimension_names=dimensions,

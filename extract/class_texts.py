@@ -14,12 +14,7 @@ from gil.cache_format import schema
 from gil.cache_format.names import class_key, official_classes
 from gil.cache_format.schema import TextVectors, Vectors
 
-TEMPLATES = (
-    "a video of {}.",
-    "a video of a person {}.",
-    "a photo of a person doing {}.",
-    "a person is performing {}.",
-)
+TEMPLATES = ("{}", "a video of {}.", "a video of a person doing {}.", "a photo of a person {}.")
 
 
 class TextEncoder(Protocol):

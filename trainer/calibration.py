@@ -7,17 +7,19 @@ few-shot accuracy would depend on an arbitrary offset.
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import cross_entropy, normalize
 
 from gil.cache_format.schema import Rows
-from gil.trainer.classifier import OFFSET_TERM, TEXT_ONLY, Classifier, Prototypes
+from gil.trainer.classifier import OFFSET_TERM, TEXT_ONLY, Prototypes
 from gil.trainer.cycle import Cycle
 from gil.trainer.data import Examples, Indices
 from gil.trainer.holdout import hold_out_groups, take_per_class
+from gil.trainer.logistic import minimise, probe_logits
 
 _FOLDS = 3
 _CLIPS_PER_CLASS = 20  # scored in a rehearsal
@@ -27,8 +29,14 @@ _CLIPS_PER_CLASS = 20  # scored in a rehearsal
 class _Rehearsal:
     terms: Tensor  # [clips, classes, terms]
     labels: Tensor
-    shares: Tensor  # [clips], summing to 1
     known: int  # the first classes, which had clips to learn from
+
+    @cached_property
+    def shares(self) -> Tensor:
+        """[clips], summing to 1. The two sides count equally, and so do the classes within each."""
+        shares, is_known = 1 / torch.bincount(self.labels)[self.labels], self.labels < self.known
+        shares = shares / torch.where(is_known, shares[is_known].sum(), shares[~is_known].sum())
+        return shares / shares.sum()
 
     def logits(self, weights: Tensor) -> Tensor:
         logits = self.terms @ weights
@@ -44,7 +52,7 @@ def create_prototypes(cycle: Cycle, known: Tensor, weights: Tensor) -> Prototype
 
 def calibrate_generalised(start: Cycle, seen: Examples) -> Tensor:
     """The weights for seen and unseen classes together. `start` has not learned the seen classes yet."""
-    labels, rehearsals = seen.labels.cpu().numpy(), []
+    labels, prior, rehearsals = seen.labels.cpu().numpy(), seen.features.new_tensor(TEXT_ONLY), []
     for fold, (pseudo_seen, pseudo_unseen) in enumerate(_folds(seen)):
         train, held = _cut(seen, pseudo_seen, fold)
         if len(held):
@@ -52,10 +60,11 @@ def calibrate_generalised(start: Cycle, seen: Examples) -> Tensor:
             known = cycle.learn(seen.take(train, pseudo_seen))
             classifier = cycle.create_classifier(known, seen.semantics[pseudo_unseen])
             tested = np.concatenate([held, np.flatnonzero(np.isin(labels, pseudo_unseen))])
-            rehearsals.append(
-                _rehearse(cycle, classifier, known, seen, tested, np.concatenate([pseudo_seen, pseudo_unseen]))
-            )
-    weights = _fit(rehearsals, seen.features)
+            test = _take_a_few(seen, tested, np.concatenate([pseudo_seen, pseudo_unseen]))
+            features = classifier.project(test.features)
+            terms = create_prototypes(cycle, known, prior).terms(features, classifier.logits(features))
+            rehearsals.append(_Rehearsal(terms, test.labels, len(known)))
+    weights = _fit(rehearsals, prior)
     if rehearsals:
         # Cross-entropy aims at the mean of the two accuracies; their harmonic mean wants them closer.
         trials = weights.repeat(41, 1)
@@ -64,18 +73,34 @@ def calibrate_generalised(start: Cycle, seen: Examples) -> Tensor:
     return weights
 
 
+def few_shot_terms(cycle: Cycle, shots: Examples, features: Tensor) -> Tensor:
+    """Let `cycle` learn the shots as further increments, and give [features, classes, 3] scores.
+
+    They are the head's, which is best with one shot; the cosine to the class's mean; and a linear probe's.
+    """
+    known = cycle.learn(shots)
+    classifier = cycle.create_classifier(known, shots.semantics[:0])
+    means, whitening = cycle.memory.means[known], cycle.memory.whitening(1.0)
+    points, centres = (
+        normalize((each - means.mean(0)) @ whitening, dim=1) for each in (classifier.project(features), means)
+    )
+    return torch.stack([classifier.scores(features), 10 * points @ centres.T, probe_logits(shots, features)], dim=2)
+
+
 def calibrate_few_shot(start: Cycle, seen: Examples, shots: int) -> Tensor:
-    """The weights for new classes that each have `shots` clips."""
+    """The weights of `few_shot_terms`, for new classes that each have `shots` clips."""
     labels, rehearsals = seen.labels.cpu().numpy(), []
     for fold, (pseudo_seen, pseudo_new) in enumerate(_folds(seen)):
         train, held = _cut(seen, pseudo_new, fold)
         if len(held):
             cycle = start.fork()
             cycle.learn(seen.of_classes(pseudo_seen))
-            known = cycle.learn(seen.take(take_per_class(train, labels, shots, fold), pseudo_new))
-            classifier = cycle.create_classifier(known, seen.semantics[:0])
-            rehearsals.append(_rehearse(cycle, classifier, known, seen, held, pseudo_new))
-    return _fit(rehearsals, seen.features)
+            few = seen.take(take_per_class(train, labels, shots, fold), pseudo_new)
+            test = _take_a_few(seen, held, pseudo_new)
+            rehearsals.append(_Rehearsal(few_shot_terms(cycle, few, test.features), test.labels, len(pseudo_new)))
+    # With little to rehearse on, the shots are trusted more the more there are.
+    trust = shots / (shots + 4)
+    return _fit(rehearsals, seen.features.new_tensor([1 - trust, trust, trust]), pull=5.0)
 
 
 def _folds(seen: Examples) -> Iterator[tuple[Indices, Indices]]:
@@ -91,39 +116,21 @@ def _cut(seen: Examples, classes: Indices, seed: int) -> tuple[Rows, Rows]:
     return rows[~held], rows[held]
 
 
-def _rehearse(
-    cycle: Cycle, classifier: Classifier, known: Tensor, seen: Examples, rows: Rows, classes: Indices
-) -> _Rehearsal:
-    test = seen.take(take_per_class(rows, seen.labels.cpu().numpy(), _CLIPS_PER_CLASS, seed=0), classes)
-    prototypes = create_prototypes(cycle, known, test.features.new_tensor(TEXT_ONLY))
-    # The two sides count equally, and so do the classes within each.
-    shares, is_known = 1 / torch.bincount(test.labels)[test.labels], test.labels < len(known)
-    shares = shares / torch.where(is_known, shares[is_known].sum(), shares[~is_known].sum())
-    features = classifier.project(test.features)
-    terms = prototypes.terms(features, classifier.logits(features))
-    return _Rehearsal(terms, test.labels, shares / shares.sum(), len(known))
+def _take_a_few(seen: Examples, rows: Rows, classes: Indices) -> Examples:
+    return seen.take(take_per_class(rows, seen.labels.cpu().numpy(), _CLIPS_PER_CLASS, seed=0), classes)
 
 
-def _fit(rehearsals: list[_Rehearsal], like: Tensor) -> Tensor:
-    """Logistic regression. With few clips, the weights stay near those that use the text alone."""
-    prior = like.new_tensor(TEXT_ONLY)
-    if not rehearsals:
-        return prior
-    weights = prior.clone().requires_grad_()
-    optimiser = torch.optim.LBFGS([weights], max_iter=30, line_search_fn="strong_wolfe")
+def _fit(rehearsals: list[_Rehearsal], prior: Tensor, pull: float = 1.0) -> Tensor:
+    """Logistic regression. With few clips, the weights stay near the prior."""
     clips = sum(len(rehearsal.labels) for rehearsal in rehearsals)
 
-    def loss() -> Tensor:
-        optimiser.zero_grad()
+    def loss(weights: Tensor) -> Tensor:
         errors = [
             cross_entropy(each.logits(weights), each.labels, reduction="none") @ each.shares for each in rehearsals
         ]
-        total = torch.stack(errors).mean() + (weights - prior).square().sum() / clips
-        total.backward()
-        return total
+        return torch.stack(errors).mean() + pull * (weights - prior).square().sum() / clips
 
-    optimiser.step(loss)
-    return weights.detach()
+    return minimise(loss, prior, steps=30) if rehearsals else prior
 
 
 def _soft_harmonic_mean(rehearsals: list[_Rehearsal], weights: Tensor) -> float:

@@ -106,7 +106,11 @@ def create_jobs(request: TrainSettings) -> list[Job]:
 
     paths = find_stores(request.cache, request.backbone, request.dataset)
     covered = published.SPLIT_SETS.get((request.splits or "").lower())
-    targets = [path for path in paths if path.stem != source and path.stem in (covered or [path.stem])] or paths
+    targets = [
+        path
+        for path in paths
+        if path.stem not in (source, DEFAULT_PRETRAINING) and path.stem in (covered or [path.stem])
+    ] or paths
     jobs = []
     for path in targets:
         dataset, pretraining = load(path), None

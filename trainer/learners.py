@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from gil.trainer import transductive
-from gil.trainer.calibration import calibrate_few_shot, calibrate_generalised, create_prototypes
+from gil.trainer.calibration import calibrate_few_shot, calibrate_generalised, create_prototypes, few_shot_terms
 from gil.trainer.classifier import Classifier
 from gil.trainer.cycle import Cycle
 from gil.trainer.data import Examples
@@ -73,12 +73,8 @@ class GilLearner(TextLearner):
         )
 
     def few_shot(self, shots: Examples, features: Tensor) -> Tensor:
-        """The shots are further increments of the same cycle."""
         with seeded(self._seed):
-            cycle = self.cycle.fork()
-            known = cycle.learn(shots)
-            classifier = cycle.create_classifier(known, shots.semantics[:0])
-            if cycle.recipe.calibrated:
-                weights = calibrate_few_shot(self._start, self.seen, int(torch.bincount(shots.labels).max()))
-                classifier = replace(classifier, prototypes=create_prototypes(cycle, known, weights))
-        return classifier.scores(features)
+            terms = few_shot_terms(self.cycle.fork(), shots, features)
+            if not self.cycle.recipe.calibrated:
+                return terms[:, :, 0]
+            return terms @ calibrate_few_shot(self._start, self.seen, int(torch.bincount(shots.labels).max()))

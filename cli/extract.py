@@ -1,5 +1,7 @@
 """gil-extract"""
 
+import atexit
+import gc
 import time
 from pathlib import Path
 from typing import Annotated
@@ -36,6 +38,10 @@ def main(
     ] = False,
 ) -> None:
     """Encode a dataset's clips into the cache. A second run does only what is new or unfinished."""
+    # Importing torch and transformers makes a million lasting objects. Collecting among them, then and
+    # at exit, takes over a second.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     with common.clear_errors():
         from gil.cache_format import schema
         from gil.cli.cache import describe_failures

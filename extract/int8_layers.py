@@ -21,13 +21,22 @@ from gil.extract.pretrained import Pretrained
 from gil.extract.tower import Engine, Layer, LayerSpec, Tower
 
 Calibration = dict[str, Tensor]  # layer name -> [2, inputs]: each input channel's mean and magnitude
+_OUTLIERS = 24
 _CPU = torch.device("cpu")
 _SHIPPED = Path(__file__).parent / "calibration"
 
 
 def create_int8_engine(calibration: Calibration) -> Engine:
+    # One MLP gives a few tokens huge values, and rounding can change which ones. In int8 it took a plain
+    # title card to cosine 0.985.
+    sensitive = max(
+        (name for name in calibration if name.endswith("fc2")), key=lambda name: calibration[name][1].max().item()
+    )
+
     def create_layer(spec: LayerSpec) -> Layer:
-        return Int8Layer(spec, *calibration[spec.name]) if spec.bulk else FloatLayer(spec, _CPU, torch.float32)
+        if spec.bulk and spec.name != sensitive:
+            return Int8Layer(spec, *calibration[spec.name])
+        return FloatLayer(spec, _CPU, torch.float32)
 
     return Engine(_CPU, torch.float32, create_layer)
 
@@ -42,8 +51,13 @@ class Int8Layer:
         shift = mean if spec.norm else torch.zeros_like(mean)  # centring is free inside a layer norm
         self._multiplier = 1 / smoothing
         self._offset = -shift / smoothing if spec.norm else None
-
         smoothed = weight * smoothing
+
+        # Without a norm before it, a layer's largest inputs are so large that they are better kept in fp32.
+        self._outliers = (magnitude * column_size).topk(0 if spec.norm else _OUTLIERS).indices
+        self._outlier_weight = weight[:, self._outliers].T.contiguous()
+        self._multiplier[self._outliers], smoothed[:, self._outliers] = 0, 0
+        mean = mean.index_fill(0, self._outliers, 0)
         self._row_scale = smoothed.abs().amax(1).clamp_min(1e-12) / 127
         rounded = smoothed.div_(self._row_scale[:, None]).round_()
         self._weight = torch.ops.onednn.qlinear_prepack(rounded.to(torch.int8), [400, rounded.shape[1]])
@@ -55,6 +69,7 @@ class Int8Layer:
 
     def __call__(self, inputs: Tensor) -> Tensor:
         tokens = inputs.flatten(0, -2)
+        outliers = tokens[:, self._outliers]
         if self._offset is None:
             tokens = tokens * self._multiplier
         else:
@@ -68,6 +83,8 @@ class Int8Layer:
             quantised, 1.0, 128, *weight, None, 1.0, 0, torch.float32, "none", [], ""
         )
         torch.addcmul(self._bias, outputs, step, out=outputs).addcmul_(middle, self._row_sum)
+        if len(self._outliers):
+            outputs.addmm_(outliers, self._outlier_weight)
         return (silu(outputs, inplace=True) if self._silu else outputs).unflatten(0, inputs.shape[:-1])
 
 

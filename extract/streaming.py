@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from gil.extract.encoder import Encoder
 
 T = TypeVar("T")
-_DECODED_AHEAD = 64  # 80 MB of pixels; enough to keep the decoders busy while the model loads
+_DECODED_AHEAD = 256  # 300 MB of pixels; enough to keep the decoders busy while the model loads
 _SAVE_EVERY_SECONDS = 5  # the most work that a kill can cost
 
 

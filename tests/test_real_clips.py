@@ -3,17 +3,22 @@
 import shutil
 import zipfile
 from collections import Counter
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image, ImageDraw
 from support import cosines, run
 
 from gil.cache_format.reader import Store
 from gil.extract.backbones import BACKBONES
 from gil.extract.datasets import list_dataset
 from gil.extract.decode import count_frames, sample_indices
+from gil.extract.encoder import Encoder
 from gil.extract.float_layers import cpu_has
+from gil.extract.pretrained import load_pretrained
+from gil.extract.weights import find_weights
 
 pytestmark = pytest.mark.real
 
@@ -36,6 +41,23 @@ def test_the_reference_vectors(data, precision, mean, worst):
         assert set(store.table["precision"]) == {"int8"}
 
 
+@pytest.mark.parametrize("name", ["xclip-b32", "clip-b32"])
+def test_footage_unlike_the_calibration_clips(name):
+    cards = []
+    for text, paper, ink in (
+        ("Hello world\nslide 2", "white", "black"),
+        ("How to\njuggle", "blue", "yellow"),
+        ("", "black", "black"),
+    ):
+        ImageDraw.Draw(card := Image.new("RGB", (224, 224), paper)).text((10, 90), text, fill=ink, font_size=30)
+        cards.append(np.stack([card] * 8))
+    weights = find_weights(BACKBONES[name])
+    pretrained = load_pretrained(BACKBONES[name], weights)
+    with closing(Encoder(pretrained, weights, cards[-1], device="cpu")) as encoder:
+        fast = encoder.submit(cards).result()[0]
+    assert cosines(fast, [pretrained.encode_reference(card) for card in cards]).min() >= 0.995
+
+
 def test_a_vector_does_not_depend_on_the_other_clips(data):
     _, together = extract("kinetics400", data / "clips/kinetics400")
     shutil.copytree(data / "clips/kinetics400/pushing_cart", "alone/pushing_cart")
@@ -48,8 +70,6 @@ def test_clip_matches_open_clip_with_its_own_preprocessing(data, name):
     import av
     import open_clip
     import torch
-
-    from gil.extract.weights import find_weights
 
     backbone, root = BACKBONES[name], data / "clips/kinetics400"
     store, features = extract("kinetics400", root, "--max-per-class", 1, backbone=name)

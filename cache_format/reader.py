@@ -52,9 +52,9 @@ class Store:
 
     @property
     def sources(self) -> list[str]:
-        """The semantic sources that were written in full."""
+        """The names of the semantic sources."""
         names = (path.parent.name for path in self.path.glob(f"{schema.TEXT_PREFIX}*/zarr.json"))
-        return sorted(name.removeprefix(schema.TEXT_PREFIX) for name in names if name in self._group)
+        return sorted(name.removeprefix(schema.TEXT_PREFIX) for name in names)
 
     def rows_with(self, status: str) -> Rows:
         return np.flatnonzero(self.table["status"] == status)
@@ -141,7 +141,7 @@ class Store:
     def _remedy(self) -> str:
         if not self.provenance.encoder.get("weights_sha256"):
             return "Import the file again with --overwrite."
-        return f"Run `gil-extract --dataset {self.dataset} --backbone {self.backbone}` again to complete it."
+        return f"Run the gil-extract command for {self} again to complete it."
 
     def _beyond_repair(self, part: str) -> CacheError:
         return CacheError(

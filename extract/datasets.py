@@ -95,8 +95,8 @@ DATASETS = {
 def list_dataset(name: str, videos: Path, lists: Path | None = None) -> Listing:
     """The clips below `videos`, or in the table `videos`, in the order of their ids."""
     dataset = DATASETS.get(name)
-    if lists and not dataset:
-        raise InputError(f"--lists is for {', '.join(DATASETS)}. Give your own subsets in a CSV as --videos.")
+    if lists and (not dataset or videos.is_file()):
+        raise InputError(f"--lists is for folders of {', '.join(DATASETS)}. A CSV gives subsets in a column.")
     if videos.is_file():
         listing = _list_table(videos)
     elif not videos.is_dir() or not (ids := find_videos(videos)):
@@ -131,11 +131,17 @@ def _list_table(file: Path) -> Listing:
 
 
 def _list_own(root: Path, ids: list[str]) -> Listing:
-    """Class folders; for videos that lie loose, the one table of clips beside them."""
-    if any("/" not in clip for clip in ids) or len({clip.partition("/")[0] for clip in ids}) == 1:
-        tables = [file for file in root.glob("[!.]*") if file.suffix.lower() in TABLE_SUFFIXES]
-        if len(tables) == 1 and (listing := list_csv(tables[0])):
-            return replace(listing, notes=[f"Classes come from {tables[0]}."])
+    """The one table of clips that lies in the folder; failing that, class folders."""
+    files = sorted(file for file in root.glob("[!.]*") if file.suffix.lower() in TABLE_SUFFIXES)
+    tables = {file.name: listing for file in files if (listing := list_csv(file))}
+    if len(tables) > 1:
+        raise InputError(
+            f"{root} has several tables of clips: {some_of(tables)}. Join them, and give that file as --videos."
+        )
+    for name, listing in tables.items():
+        listed = {root.absolute() / clip.id for clip in listing.clips}
+        unlisted = [clip for clip in ids if root.absolute() / clip not in listed]
+        return replace(listing, notes=[f"Classes come from {root / name}.", *note_left_out(unlisted, "not in it")])
     return list_class_folders(root, ids)
 
 

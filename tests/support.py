@@ -63,13 +63,13 @@ def write_video(path, seed=0, frames=12, codec="mpeg4", options=None, prepare=la
     return path
 
 
-def save_random_weights(backbone, folder, seed=0):
-    """The backbone's patch size, frames and vector width, in two narrow layers."""
+def save_random_weights(backbone, folder, seed=0, **vision):
+    """The backbone's patch size, frames and vector width, in two narrow layers unless `vision` says otherwise."""
     import torch
 
     torch.manual_seed(seed)
     folder.mkdir(exist_ok=True)
-    (_save_xclip if backbone.family == "xclip" else _save_open_clip)(backbone, folder)
+    (_save_xclip if backbone.family == "xclip" else _save_open_clip)(backbone, folder, **vision)
     return folder
 
 
@@ -83,12 +83,12 @@ def _stir(model):
     return model
 
 
-def _save_xclip(backbone, folder):
+def _save_xclip(backbone, folder, **sizes):
     import tokenizers
     import transformers
 
     layers = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "num_attention_heads": 4}
-    vision = {"patch_size": backbone.patch, "mit_hidden_size": backbone.width, "mit_intermediate_size": 64}
+    vision = {"patch_size": backbone.patch, "mit_hidden_size": backbone.width, "mit_intermediate_size": 64} | sizes
     config = transformers.XCLIPConfig(
         text_config=layers | {"vocab_size": 258},
         vision_config=layers | vision,

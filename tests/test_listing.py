@@ -26,6 +26,14 @@ def test_class_folders_among_strays():
     assert "loose.mp4" in listing.notes[0]
 
 
+def test_a_table_wins_over_folder_names():
+    root = touch("v", "monday/a.mp4", "tuesday/b.mp4", "tuesday/c.mp4")
+    (root / "labels.csv").write_text("path,label\nmonday/a.mp4,run\ntuesday/b.mp4,sit\n")
+    listing = list_dataset("own", root)
+    assert [clip.label for clip in listing.clips] == ["run", "sit"]
+    assert "tuesday/c.mp4" in listing.notes[1]
+
+
 def test_subset_folders():
     listing = list_dataset("own", touch("v", "train/run/a.mp4", "val/run/b.mp4"))
     assert [(clip.label, clip.subset) for clip in listing.clips] == [("run", "train"), ("run", "test")]

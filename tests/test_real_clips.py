@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw
-from support import cosines, run
+from support import cosines, run, save_random_weights
 
 from gil.cache_format.reader import Store
 from gil.extract.backbones import BACKBONES
 from gil.extract.datasets import list_dataset
-from gil.extract.decode import count_frames, sample_indices
+from gil.extract.decode import count_frames, read_frames, sample_indices
 from gil.extract.encoder import Encoder
 from gil.extract.float_layers import cpu_has
 from gil.extract.pretrained import load_pretrained
@@ -86,6 +86,24 @@ def test_clip_matches_open_clip_with_its_own_preprocessing(data, name):
         names = model.encode_text(open_clip.SimpleTokenizer()(store.classes))
     assert cosines(features, np.stack(theirs)).min() > 0.995
     assert cosines(store.read_text("names").vectors, names.numpy()).min() > 0.99999
+
+
+@pytest.mark.parametrize(("name", "layers", "hidden"), [("xclip-b16", 12, 768), ("xclip-l14", 24, 1024)])
+def test_the_larger_xclips_at_full_size_on_random_weights(data, tmp_path, name, layers, hidden):
+    backbone = BACKBONES[name]
+    sizes = {
+        "num_hidden_layers": layers,
+        "hidden_size": hidden,
+        "intermediate_size": 4 * hidden,
+        "num_attention_heads": hidden // 64,
+    }
+    folder = save_random_weights(backbone, tmp_path / "weights", **sizes)
+    Path("one/run").mkdir(parents=True)
+    clip = Path(shutil.copy(next((data / "clips/hmdb51/run").iterdir()), "one/run"))
+    _, features = extract("own", "one", "--weights", folder, backbone=name)
+    pretrained = load_pretrained(backbone, find_weights(backbone, folder))
+    assert cosines(features[0], pretrained.encode_reference(read_frames(clip, backbone.preprocessing))) > 0.998
+    shutil.rmtree(folder)
 
 
 def test_the_official_lists_of_the_whole_datasets(data):

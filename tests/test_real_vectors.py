@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import run, serve
+from support import make_store, make_vectors, run, serve
 
 from gil.cache_format import published, schema
 from gil.cache_format.errors import InputError
@@ -112,6 +112,15 @@ def test_published_texts(data, github, name, dataset):
     if (name, dataset) != ("stories", "kinetics600"):  # which has no reference copy
         for label, (expected,) in json.loads((data / f"descriptions/{name}_{dataset}.json").read_text()).items():
             assert texts[label][0].split() == expected.split()
+
+
+@real
+def test_the_kinetics600_protocol(github):
+    (first, *_), seen = published.read_splits("er", "kinetics600"), sorted(official_classes("kinetics400"))
+    make_store("kinetics600", **make_vectors(160, 2) | {"label": np.repeat(sorted(first["unseen"]), 2)})
+    make_store("kinetics400", **make_vectors(400, 2, seed=1) | {"label": np.repeat(seen, 2)})
+    output = run("train", "--splits", "er", "--keep-overlap")
+    assert all(part in output for part in ("3 splits (er)", "top-5", "800 clips of 400 classes"))
 
 
 @real

@@ -38,12 +38,14 @@ def written_aside(target: Path) -> Iterator[Path]:
         for path in scratch.rglob("*"):
             if path.is_file():
                 sync(path)
-        if draft.is_dir() and target.exists():
+        if not draft.is_dir() or not target.exists():
+            draft.replace(target)
+        else:
             # No system renames onto a full folder. `surviving` covers the moment between the two renames.
             shutil.rmtree(_previous(target), ignore_errors=True)
             target.rename(_previous(target))
-        draft.replace(target)
-        shutil.rmtree(_previous(target), ignore_errors=True)
+            draft.rename(target)
+            shutil.rmtree(_previous(target))
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
 

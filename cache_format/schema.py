@@ -51,6 +51,9 @@ class Provenance:
     encoder: dict[str, Any]  # must be equal for vectors to share a store
     runs: list[dict[str, Any]] = field(default_factory=list)  # may differ: precision, device, versions
 
+    def differences(self, encoder: dict[str, Any]) -> list[str]:
+        return [key for key in self.encoder | encoder if self.encoder.get(key) != encoder.get(key)]
+
 
 @dataclass(frozen=True)
 class TextVectors:

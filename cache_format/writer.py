@@ -43,7 +43,7 @@ def check_compatible(store: Store, encoder: dict[str, Any]) -> None:
     stored = store.provenance.encoder
     if not stored.get("weights_sha256"):
         reason = "imported vectors whose weights and preprocessing are unknown"
-    elif differing := [key for key in stored | encoder if stored.get(key) != encoder.get(key)]:
+    elif differing := store.provenance.differences(encoder):
         reason = "vectors made with other settings: " + "; ".join(
             f"{key} is {stored.get(key)} there and {encoder.get(key)} now" for key in differing
         )

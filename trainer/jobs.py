@@ -5,14 +5,14 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from gil.cache_format import published, schema
 from gil.cache_format.errors import InputError
-from gil.cache_format.names import dataset_name, some_of
+from gil.cache_format.names import dataset_name
 from gil.cache_format.reader import Store, find_stores
 from gil.trainer import forgetting
+from gil.trainer.caveats import list_caveats
 from gil.trainer.data import Dataset
 from gil.trainer.evaluation import SETTINGS, Task
 from gil.trainer.methods import METHODS, Method, get_method
@@ -133,21 +133,17 @@ def _choose_methods(request: TrainSettings, settings: list[str]) -> list[Method]
             raise InputError(f"{method.name} runs only in --setting {method.only_in}. Add that, or leave it out.")
     baselines = [method for method in METHODS.values() if not method.recipe and method.only_in in (None, *settings)]
     in_file = read_settings_file(request.config) if request.config else {}
-    return [
-        (
-            replace(
-                method, recipe=method.recipe.updated(in_file, str(request.config)).updated(request.changes, "--set")
-            )
-            if method.recipe
-            else method
-        )
-        for method in dict.fromkeys(baselines + asked)
-    ]
+
+    def configured(method: Method) -> Method:
+        recipe = method.recipe and method.recipe.updated(in_file, str(request.config)).updated(request.changes, "--set")
+        return replace(method, recipe=recipe)
+
+    return [configured(method) for method in dict.fromkeys(baselines + asked)]
 
 
 def _check_same_encoder(base: Store, target: Store) -> None:
-    ours, theirs = base.provenance.encoder, target.provenance.encoder
-    if ours and theirs and (differing := [key for key in ours | theirs if ours.get(key) != theirs.get(key)]):
+    theirs = target.provenance.encoder  # empty for imported vectors of unknown make
+    if base.provenance.encoder and theirs and (differing := base.provenance.differences(theirs)):
         raise InputError(
             f"{base.path} and {target.path} differ in {', '.join(differing)}. Extract both alike, or give --pretrain"
             " none."
@@ -182,7 +178,7 @@ def _create_job(
 ) -> Job:
     source, splits = _choose_splits(request, dataset)
     tasks = [Task(dataset, split, request.shots) for split in splits]
-    store, notes = dataset.store, _note_weak_data(dataset, tasks, request.shots)
+    store, notes = dataset.store, list_caveats(dataset, tasks, request.shots)
     if len(splits) < request.seeds and source != "all":
         notes.append(f"Only {len(splits)} distinct splits exist.")
 
@@ -207,11 +203,13 @@ def _create_job(
     has_data = all(len(task.split.seen) for task in tasks) or (pretraining and len(pretraining.rows))
     for method in methods:
         width = dataset.semantics(method.semantics).shape[1]
-        if method.recipe and pretraining and pretraining.dataset.semantics(method.semantics).shape[1] != width:
-            raise InputError(
-                f"{method.semantics} differs in width between {store} and {pretraining.dataset.store}. Add it to both"
-                " alike."
-            )
+        if method.recipe and pretraining:
+            base = pretraining.dataset
+            if method.semantics not in base.store.sources or base.semantics(method.semantics).shape[1] != width:
+                raise InputError(
+                    f"The pre-training set {base.store} lacks the source {method.semantics} that {store} has. "
+                    "Add it with `gil-cache add-semantics`, or give --pretrain none."
+                )
         if method.recipe and not has_data:
             if method.recipe.head != "residual" or not store.read_text(method.semantics).aligned:
                 raise InputError(
@@ -220,37 +218,3 @@ def _create_job(
                 )
             notes.append(f"With no seen class and no pre-training set, {method.name} is the nearest text vector.")
     return Job(dataset, pretraining, source, tasks, methods, settings, request.shots, notes)
-
-
-def _note_weak_data(dataset: Dataset, tasks: list[Task], shots: int | None) -> list[str]:
-    """What a reader of the scores should know about the clips behind them."""
-
-    def classes_with_fewer(count: int, rows_and_classes: list[tuple[Any, Any]]) -> list[str]:
-        short = {
-            label
-            for rows, classes in rows_and_classes
-            for label in classes[np.bincount(dataset.labels[rows], minlength=len(dataset.classes))[classes] < count]
-        }
-        return [dataset.classes[label] for label in sorted(short)]
-
-    everything = np.arange(len(dataset.labels)), np.arange(len(dataset.classes))
-    findings = {
-        "Classes with a single clip, which score 0 or 100": classes_with_fewer(2, [everything]),
-        "Classes with no clip to hold out, which are left out of seen accuracy": classes_with_fewer(
-            1, [(task.cut.test, task.split.seen) for task in tasks]
-        ),
-        "Classes left out because all their clips failed": sorted(set(dataset.store.classes) - set(dataset.classes)),
-    }
-    if shots:
-        findings[f"Classes with fewer than {shots} clips to take shots from"] = classes_with_fewer(
-            shots, [(task.shot_rows, task.split.unseen) for task in tasks]
-        )
-        findings["Classes with no clip left to test in few-shot"] = classes_with_fewer(
-            1, [(task.few_shot_rows, task.split.unseen) for task in tasks]
-        )
-    notes = [f"{finding}: {some_of(names)}." for finding, names in findings.items() if names]
-    if failed := len(dataset.store.rows_with(schema.FAILED)):
-        notes.append(f"{failed} clips are missing because they failed to extract; `gil-cache info` says why.")
-    if not dataset.has_groups and any(len(task.cut.test) and not task.cut.official for task in tasks):
-        notes.append("The clips have no groups: if several come from one video, seen accuracy is optimistic.")
-    return notes

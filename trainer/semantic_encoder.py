@@ -56,7 +56,6 @@ class CvaeEncoder:
     _LATENT = 512
     _BATCH = 64
     _KL_WEIGHT = 0.01
-    _UPDATE_SHARE = 0.04  # of the steps at initialisation
 
     def __init__(self, memory: Memory, recipe: Recipe) -> None:
         (_, semantic), (_, width), hidden = memory.semantics.shape, memory.means.shape, recipe.hidden
@@ -64,11 +63,13 @@ class CvaeEncoder:
         self._log_spread = memory.spreads().log().mean(0)
         self._encode = create_mlp(semantic, hidden, hidden, 2 * self._LATENT, device=memory.means.device)
         self._decode = create_mlp(self._LATENT + semantic, hidden, hidden, 2 * width, device=memory.means.device)
-        self._steps = recipe.encoder_steps
+        self._steps, self._first_classes = recipe.encoder_steps, len(memory)
         self._train(memory, self._steps, rate=3e-4)
 
     def update(self, memory: Memory) -> None:
-        self._train(memory, math.ceil(self._steps * self._UPDATE_SHARE), rate=1e-5)
+        # Without a pre-training set E has met every seen class already, and only needs refreshing.
+        share, rate = (0.1, 2e-4) if len(memory) > self._first_classes else (0.04, 1e-5)
+        self._train(memory, math.ceil(self._steps * share), rate)
 
     @torch.no_grad()
     def predict(self, semantics: Tensor) -> tuple[Tensor, Tensor]:

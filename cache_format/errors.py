@@ -19,3 +19,12 @@ class WeightsError(GilError):
 
 class TrainingError(GilError):
     """Training gave numbers that cannot be trusted."""
+
+
+def first_line(error: BaseException) -> str:
+    """Of another library's error, to quote in a message."""
+    return str(error).strip().partition("\n")[0] or type(error).__name__
+
+
+def missing_extra(feature: str, extra: str) -> InputError:
+    return InputError(f"{feature} needs an extra. In GIL's folder, run: pip install '.[{extra}]'")

@@ -39,7 +39,7 @@ class Contents:
     """The finished clips of a store, in memory."""
 
     table: Table
-    vectors: dict[str, Vectors]  # `features`, and perhaps `frame_features`
+    vectors: dict[str, Vectors]  # `features`, and perhaps those of frames and patches
     texts: dict[str, dict[str, Vectors]]  # source -> class key -> vector
     abouts: dict[str, dict[str, Any]]  # source -> how it was made
     provenance: Provenance
@@ -121,8 +121,9 @@ def _parse(arrays: Arrays, backbone: str) -> Contents:
     features = _checked_vectors(arrays, "features", (None, None), np.float32)
     count, width = features.shape
     vectors = {"features": features}
-    if "frame_features" in arrays:
-        vectors["frame_features"] = _checked_vectors(arrays, "frame_features", (count, None, width), np.float16)
+    for name in (schema.FRAME_FEATURES, schema.PATCH_FEATURES):
+        if name in arrays:
+            vectors[name] = _checked_vectors(arrays, name, (count, None, width), np.float16)
 
     recorded = json.loads(arrays["provenance"].item()) if "provenance" in arrays else {}
     if recorded.get("gil_format", schema.FORMAT_VERSION) != schema.FORMAT_VERSION:
@@ -131,7 +132,7 @@ def _parse(arrays: Arrays, backbone: str) -> Contents:
         raise InputError(f"its vectors are not {backbone}'s. Give --backbone {recorded['backbone']}.")
 
     table = _parse_table(arrays, count)
-    texts = _parse_texts(arrays, schema.list_classes(table), width)
+    texts = _parse_texts(arrays, schema.list_classes(table), width, recorded.get("texts", {}))
     abouts = {
         source: {"about": "imported", "aligned": len(next(iter(vectors.values()))) == width}
         | recorded.get("texts", {}).get(source, {})
@@ -162,7 +163,9 @@ def _parse_table(arrays: Arrays, count: int) -> Table:
     return table
 
 
-def _parse_texts(arrays: Arrays, classes: list[str], width: int) -> dict[str, dict[str, Vectors]]:
+def _parse_texts(
+    arrays: Arrays, classes: list[str], width: int, abouts: dict[str, Any]
+) -> dict[str, dict[str, Vectors]]:
     names = [name for name in arrays if name.startswith(schema.TEXT_PREFIX) and name.isidentifier()]
     if not names:
         return {}
@@ -173,8 +176,9 @@ def _parse_texts(arrays: Arrays, classes: list[str], width: int) -> dict[str, di
     for name in names:
         source = name.removeprefix(schema.TEXT_PREFIX)
         # An added source may have any width, and zeros for the classes that came after it.
-        built_in = source in (schema.NAMES, schema.DESCRIPTIONS)
-        vectors = _checked_vectors(arrays, name, (len(keys), width if built_in else None), np.float32, not built_in)
+        built_in = source in schema.BUILT_IN_SOURCES
+        aligned = built_in and abouts.get(source, {}).get("aligned", True)
+        vectors = _checked_vectors(arrays, name, (len(keys), width if aligned else None), np.float32, not built_in)
         texts[source] = dict(zip(keys, vectors, strict=True))
     return texts
 

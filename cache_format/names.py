@@ -77,6 +77,11 @@ def check_store_name(kind: str, name: str) -> str:
     return name
 
 
+def backbone_folder(name: str) -> str:
+    """`timm:resnet50` is kept under `timm-resnet50`, and goes by either name in a cache."""
+    return re.sub(r"[:/]", "-", name)
+
+
 def some_of(names: Iterable[str], most: int = 5) -> str:
     """A short list for a message."""
     names = list(names)

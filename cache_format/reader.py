@@ -1,5 +1,7 @@
 """Reading stores. Unfinished or damaged data raises `CacheError`; it is never served."""
 
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,8 +13,8 @@ from numpy.typing import NDArray
 from gil.cache_format import schema
 from gil.cache_format.errors import CacheError, InputError
 from gil.cache_format.files import surviving
-from gil.cache_format.names import dataset_name, some_of
-from gil.cache_format.schema import Provenance, Rows, Table, TextVectors, Vectors
+from gil.cache_format.names import backbone_folder, dataset_name, some_of
+from gil.cache_format.schema import Provenance, Rows, Shapes, Table, TextVectors, Vectors
 
 # What zarr and its codecs raise for a failed checksum, a torn chunk or missing metadata.
 _DAMAGE = (ValueError, RuntimeError, KeyError, TypeError, FileNotFoundError)
@@ -25,7 +27,9 @@ class Store:
         self.dataset = path.name.removesuffix(".zarr")
         self.backbone = path.parent.name
         self.path = surviving(path)
+        self._columns: Table = {}
         try:
+            self._build = self._identify_build()
             self._group = zarr.open_group(self.path, mode="r", use_consolidated=False)
             attributes: dict[str, Any] = self._group.attrs.asdict()
             if attributes["gil_format"] != schema.FORMAT_VERSION:
@@ -34,17 +38,27 @@ class Store:
                     f"{schema.FORMAT_VERSION}. Upgrade GIL."
                 )
             self.provenance = Provenance(attributes["encoder"], attributes["runs"])
-            # name -> shape of one row: `features`, and `frame_features` unless imported without them
-            self.vector_shapes = {name: self._array(name).shape[1:] for name in attributes["vectors"]}
+            self._built_in_sources = attributes.get("sources", schema.BUILT_IN_SOURCES)
+            self._vectors: dict[str, Any] = {name: self._group[name] for name in attributes["vectors"]}
+            self.vector_shapes: Shapes = {name: array.shape[1:] for name, array in self._vectors.items()}
+            self.count: int = self._vectors[schema.FEATURES].shape[0]  # of clips
         except _DAMAGE as error:
-            raise self._beyond_repair("metadata") from error
+            raise CacheError(
+                f"{self.path}: its metadata is missing or damaged. Restore the folder from a copy, "
+                "or move it out of the cache and extract again."
+            ) from error
 
     def __str__(self) -> str:
         return f"{self.backbone}/{self.dataset}"
 
-    @cached_property
+    def column(self, name: str) -> NDArray[Any]:
+        if name not in self._columns:
+            self._columns[name] = schema.create_column(name, self._read_whole(name))
+        return self._columns[name]
+
+    @property
     def table(self) -> Table:
-        return schema.create_table(**{name: self._read_whole(name) for name in schema.COLUMNS})
+        return {name: self.column(name) for name in schema.COLUMNS}
 
     @cached_property
     def classes(self) -> list[str]:
@@ -56,102 +70,148 @@ class Store:
         names = (path.parent.name for path in self.path.glob(f"{schema.TEXT_PREFIX}*/zarr.json"))
         return sorted(name.removeprefix(schema.TEXT_PREFIX) for name in names)
 
+    @property
+    def has_xclip_logits(self) -> bool:
+        return (self.path / schema.XCLIP_LOGITS / "zarr.json").exists()
+
     def rows_with(self, status: str) -> Rows:
-        return np.flatnonzero(self.table["status"] == status)
+        return np.flatnonzero(self.column("status") == status)
 
     def require_finished(self) -> None:
         if pending := len(self.rows_with(schema.PENDING)):
             raise CacheError(
-                f"{self.path} is unfinished: {pending} of {len(self.table['clip'])} clips are not "
-                f"extracted yet. {self._remedy()}"
+                f"{self.path} is unfinished: {pending} of {self.count} clips are not extracted yet. {self._remedy()}"
             )
         if not len(self.rows_with(schema.DONE)):
             raise CacheError(f"{self.path} holds no vectors: every clip failed. `gil-cache info` says why.")
 
-    def read_vectors(self, rows: Rows, name: str = "features") -> Vectors:
-        """[rows, ...] of `features` or `frame_features`, reading each chunk once."""
-        vectors = self._read_rows(name, rows)
-        if len(bad := rows[~_are_whole(vectors) | (self.table["status"][rows] != schema.DONE)]):
-            raise CacheError(
-                f"{self.path}: {name} is missing or damaged for {some_of(self.table['clip'][bad], 3)}. "
-                + self._remedy()
-            )
+    def read_vectors(self, rows: Rows, name: str = schema.FEATURES) -> Vectors:
+        """[rows, ...] of one of `vector_shapes`, reading each chunk once."""
+        array = self._vectors[name]
+        vectors = np.empty((len(rows), *array.shape[1:]), dtype=array.dtype)
+        sound = self.column("status")[rows] == schema.DONE
+        for part, found in self._read_by_chunk(name, rows):
+            vectors[part] = found
+            sound[part] &= _are_whole(found)
+        if not sound.all():
+            clips = some_of(self.column("clip")[rows[~sound]], 3)
+            raise CacheError(f"{self.path}: {name} is missing or damaged for {clips}. {self._remedy()}")
         return vectors
 
     def read_text(self, source: str) -> TextVectors:
         name = schema.TEXT_PREFIX + source
-        try:
-            array = self._array(name)
-            if np.isfinite(vectors := np.asarray(array[:])).all():
-                return TextVectors(vectors, array.attrs.asdict())
-        except _DAMAGE:
-            pass
-        raise CacheError(f"{self.path}: {name} is missing or damaged. {self._remedy()}")
+        if not np.isfinite(vectors := self._read_whole(name)).all():
+            raise self._damaged(name)
+        return TextVectors(vectors, self._group[name].attrs.asdict())
 
-    def find_damaged_rows(self) -> Rows:
-        """Rows marked done whose vectors cannot be read."""
-        done = self.rows_with(schema.DONE)
-        whole = np.ones(len(done), dtype=bool)
-        for part in schema.split_by_chunk(done):
-            for name in self.vector_shapes:
-                whole[part] &= _are_whole(self._read_rows(name, done[part]))
-        return done[~whole]
+    def read_xclip_logits(self) -> Vectors:
+        """[clips, classes]; NaN for the clips that failed."""
+        return self._read_whole(schema.XCLIP_LOGITS)
+
+    def find_damaged(self, rows: Rows) -> Rows:
+        """Those of `rows` whose vectors cannot be read."""
+        whole = np.ones(len(rows), dtype=bool)
+        for name in self.vector_shapes:
+            for part, found in self._read_by_chunk(name, rows):
+                whole[part] &= _are_whole(found)
+        return rows[~whole]
 
     def verify(self) -> None:
         """Read everything, and raise at the first fault."""
         if self.classes != schema.list_classes(self.table):
-            raise self._beyond_repair("class list")
-        if len(damaged := self.find_damaged_rows()):
+            raise self._damaged("class")
+        if len(damaged := self.find_damaged(self.rows_with(schema.DONE))):
             raise CacheError(
                 f"{self.path}: the vectors of {len(damaged)} clips are damaged "
-                f"({some_of(self.table['clip'][damaged], 3)}). {self._remedy()}"
+                f"({some_of(self.column('clip')[damaged], 3)}). {self._remedy()}"
             )
         self.require_finished()
-        for source in sorted({schema.NAMES, schema.DESCRIPTIONS, *self.sources}):
+        for source in sorted({*self._built_in_sources, *self.sources}):
             self.read_text(source)
+        if self.has_xclip_logits:
+            self.read_xclip_logits()
+
+    def salvage(self) -> bool:
+        """For the writer that will mend the store: from now on, damaged parts of the table read as blanks.
+
+        Returns whether there are any.
+        """
+        damaged = False
+        for name, blank in schema.COLUMNS.items():
+            try:
+                self.column(name)
+            except CacheError:
+                damaged, self._columns[name] = True, schema.create_column(name, [blank] * self.count)
+                with suppress(*_DAMAGE):
+                    array: Any = self._group[name]
+                    for start in range(0, self.count, array.chunks[0]):
+                        span = schema.chunk_slice(start, array.chunks[0])
+                        with suppress(*_DAMAGE):
+                            self._columns[name][span] = array[span]
+        try:
+            return damaged | (self.classes != schema.list_classes(self.table))
+        except CacheError:
+            # Class vectors are kept only if the labels still say whose they are.
+            self.classes = [] if "" in self.column("label") else schema.list_classes(self.table)
+            return True
 
     def read_chunk(self, name: str, row: int) -> Vectors:
         """The vector chunk that holds `row`. A damaged one reads as NaN, as a missing one does."""
-        array, rows = self._array(name), schema.chunk_slice(row)
+        array = self._vectors[name]
+        span = schema.chunk_slice(row, array.chunks[0])
         try:
-            return np.asarray(array[rows])
+            return np.asarray(array[span])
         except _DAMAGE:
-            count = len(range(array.shape[0])[rows])
-            return np.full((count, *array.shape[1:]), np.nan, dtype=array.dtype)
+            return np.full((len(range(self.count)[span]), *array.shape[1:]), np.nan, dtype=array.dtype)
 
-    def _read_rows(self, name: str, rows: Rows) -> Vectors:
-        vectors = np.empty((len(rows), *self.vector_shapes[name]), dtype=self._array(name).dtype)
-        for part in schema.split_by_chunk(rows):
-            vectors[part] = self.read_chunk(name, rows[part[0]])[rows[part] % schema.VECTOR_CHUNK_ROWS]
-        return vectors
+    def _read_by_chunk(self, name: str, rows: Rows) -> Iterator[tuple[Rows, Vectors]]:
+        """Positions in `rows`, and their vectors."""
+        size = self._vectors[name].chunks[0]
+        for part in schema.split_by_chunk(rows, size):
+            yield part, self.read_chunk(name, rows[part[0]])[rows[part] % size]
+        self._require_same_build()
 
     def _read_whole(self, name: str) -> NDArray[Any]:
         try:
-            array = self._array(name)
+            array: Any = self._group[name]
             # zarr would serve a deleted chunk as blanks.
-            if array.nchunks_initialized == array.nchunks:
-                return np.asarray(array[:])
+            values = np.asarray(array[:]) if array.nchunks_initialized == array.nchunks else None
         except _DAMAGE:
-            pass
-        raise self._beyond_repair(f"`{name}` array")
+            values = None
+        self._require_same_build()
+        if values is None:
+            raise self._damaged(name)
+        return values
 
-    def _array(self, name: str) -> Any:
-        return self._group[name]
+    def _identify_build(self) -> tuple[int, int]:
+        status = (self.path / schema.FEATURES / "zarr.json").stat()  # written once, when the store is built
+        return status.st_ino, status.st_mtime_ns
+
+    def _require_same_build(self) -> None:
+        """Rows move when a store is rebuilt, so labels from before must not meet vectors from after."""
+        with suppress(FileNotFoundError):
+            if self._identify_build() == self._build:
+                return
+        raise CacheError(f"{self.path} was rewritten while it was being read. Run the command again.")
 
     def _remedy(self) -> str:
         if not self.provenance.encoder.get("weights_sha256"):
             return "Import the file again with --overwrite."
         return f"Run the gil-extract command for {self} again to complete it."
 
-    def _beyond_repair(self, part: str) -> CacheError:
-        return CacheError(
-            f"{self.path}: its {part} is missing or damaged. Restore the folder from a copy, "
-            "or move it out of the cache and extract again."
+    def _damaged(self, name: str) -> CacheError:
+        is_added = (
+            name.startswith(schema.TEXT_PREFIX) and name[len(schema.TEXT_PREFIX) :] not in schema.BUILT_IN_SOURCES
         )
+        remedy = "Add it again with `gil-cache add-semantics`." if is_added else self._remedy()
+        return CacheError(f"{self.path}: {name} is missing or damaged. {remedy}")
 
 
 def _are_whole(vectors: Vectors) -> NDArray[np.bool_]:
-    return np.asarray(np.isfinite(vectors).all(axis=tuple(range(1, vectors.ndim))))
+    # By the exponent's bits, which is many times faster than `isfinite` on float16.
+    bits = vectors.reshape(len(vectors), -1).view(f"u{vectors.itemsize}")
+    exponent = np.array(np.inf, vectors.dtype).view(bits.dtype)
+    return np.asarray((bits & exponent).max(axis=1) != exponent)
 
 
 def find_stores(cache: Path, backbone: str | None = None, dataset: str | None = None) -> list[Path]:
@@ -161,11 +221,15 @@ def find_stores(cache: Path, backbone: str | None = None, dataset: str | None = 
     found = [*cache.glob("*/*.zarr"), *(path.with_suffix("") for path in cache.glob("*/*.zarr.previous"))]
     paths = sorted({path for path in found if not path.name.startswith(".")})
     if not paths:
-        raise InputError(f"{cache} holds no stores. Fill it with gil-extract or `gil-cache import`.")
+        has_shards = schema.shard_cache(cache).parent.is_dir()
+        remedy = (
+            "Join its shards with `gil-cache merge`" if has_shards else "Fill it with gil-extract or `gil-cache import`"
+        )
+        raise InputError(f"{cache} holds no stores. {remedy}.")
     matching = [
         path
         for path in paths
-        if (backbone or path.parent.name).casefold() == path.parent.name.casefold()
+        if backbone_folder(backbone or path.parent.name).casefold() == path.parent.name.casefold()
         and dataset_name(dataset or path.stem).casefold() == path.stem.casefold()
     ]
     if not matching:

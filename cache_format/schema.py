@@ -8,23 +8,28 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gil.cache_format.names import check_store_name, class_key
+from gil.cache_format.names import backbone_folder, check_store_name, class_key
 
 FORMAT_VERSION = 1
 SAMPLE_CACHE = Path(__file__).parent / "sample"
 
 PENDING, DONE, FAILED = "pending", "done", "failed"
 TRAIN, TEST, UNUSED = "train", "test", "unused"
-# The semantic sources that every store has: the bare class name, and sentences about the class.
+# The semantic sources that extraction makes: the bare class name, and sentences about the class.
 NAMES, DESCRIPTIONS = "names", "descriptions"
+BUILT_IN_SOURCES = (NAMES, DESCRIPTIONS)
 TEXT_PREFIX = "text_"
+XCLIP_LOGITS = "xclip_logits"  # [clips, classes], by X-CLIP's video-conditioned classifier
+FEATURES, FRAME_FEATURES, PATCH_FEATURES = "features", "frame_features", "patch_features"
 
 # 650,000 clips make about 1,700 files, and one chunk is still quick to rewrite.
 VECTOR_CHUNK_ROWS = 1024
 COLUMN_CHUNK_ROWS = 16 * VECTOR_CHUNK_ROWS
+MOST_CHUNK_BYTES = 16 * 2**20  # chunks of larger rows have fewer
 
 Vectors = NDArray[np.floating[Any]]
 Rows = NDArray[np.intp]
+Shapes = dict[str, tuple[int, ...]]  # vector array -> the shape of one clip's row
 Table = dict[str, NDArray[Any]]  # column name -> one value per clip
 
 # Each per-clip column, with its value where nothing is known.
@@ -78,16 +83,23 @@ class TextVectors:
 
 
 def store_path(cache: Path, backbone: str, dataset: str) -> Path:
-    return cache / check_store_name("backbone", backbone) / f"{check_store_name('dataset', dataset)}.zarr"
+    folder = check_store_name("backbone", backbone_folder(backbone))
+    return cache / folder / f"{check_store_name('dataset', dataset)}.zarr"
+
+
+def shard_cache(cache: Path, name: str = "*") -> Path:
+    """Each shard of a job array fills a cache of its own, where `find_stores` does not look."""
+    return cache / "shards" / name
+
+
+def create_column(name: str, values: Sequence[Any] | NDArray[Any]) -> NDArray[Any]:
+    return np.array(values, dtype=object if isinstance(COLUMNS[name], str) else np.int64)
 
 
 def create_table(**given: Sequence[Any] | NDArray[Any]) -> Table:
     """A full table from some of its columns, of which `clip` is one."""
     count = len(given["clip"])
-    return {
-        name: np.array(given.get(name, [blank] * count), dtype=object if isinstance(blank, str) else np.int64)
-        for name, blank in COLUMNS.items()
-    }
+    return {name: create_column(name, given.get(name, [blank] * count)) for name, blank in COLUMNS.items()}
 
 
 def take_rows(table: Table, rows: NDArray[Any]) -> Table:
@@ -98,14 +110,14 @@ def list_classes(table: Table) -> list[str]:
     return sorted(set(table["label"]))
 
 
-def split_by_chunk(rows: Rows) -> list[Rows]:
-    """Positions in `rows`, grouped by the vector chunk that holds the row."""
-    chunks = rows // VECTOR_CHUNK_ROWS
+def split_by_chunk(rows: Rows, chunk_rows: int) -> list[Rows]:
+    """Positions in `rows`, grouped by the chunk that holds the row."""
+    chunks = rows // chunk_rows
     order = np.argsort(chunks, kind="stable")
     return np.split(order, np.flatnonzero(np.diff(chunks[order])) + 1) if len(rows) else []
 
 
-def chunk_slice(row: int) -> slice:
-    """All rows of the vector chunk that holds `row`."""
-    start = int(row) // VECTOR_CHUNK_ROWS * VECTOR_CHUNK_ROWS
-    return slice(start, start + VECTOR_CHUNK_ROWS)
+def chunk_slice(row: int, chunk_rows: int) -> slice:
+    """All rows of the chunk that holds `row`."""
+    start = int(row) // chunk_rows * chunk_rows
+    return slice(start, start + chunk_rows)

@@ -1,5 +1,6 @@
 """Writing a store: one writer at a time, and vectors reach the disk before their rows count."""
 
+import math
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -16,10 +17,14 @@ from gil.cache_format import schema
 from gil.cache_format.errors import CacheError
 from gil.cache_format.files import recover, sync, written_aside
 from gil.cache_format.reader import Store
-from gil.cache_format.schema import Provenance, Rows, Table, TextVectors, Vectors
+from gil.cache_format.schema import Provenance, Rows, Shapes, Table, TextVectors, Vectors
 
 # name -> type and the dimensions after `clip`. Frames are 8 to 32 times the data, so they take half precision.
-_VECTOR_ARRAYS = {"features": ("float32", ("feature",)), "frame_features": ("float16", ("frame", "feature"))}
+_VECTOR_ARRAYS = {
+    schema.FEATURES: ("float32", ("feature",)),
+    schema.FRAME_FEATURES: ("float16", ("frame", "feature")),
+    schema.PATCH_FEATURES: ("float16", ("patch", "feature")),
+}
 
 
 @contextmanager
@@ -33,6 +38,8 @@ def open_writer(path: Path) -> Iterator["Writer"]:
         raise CacheError(f"Another process is writing {path}. Wait for it to end, or stop it.") from None
     try:
         recover(path)
+        for stray in path.rglob("*.partial"):  # zarr's own drafts, left by a kill
+            stray.unlink()
         yield Writer(path)
     finally:
         lock.release()
@@ -60,7 +67,7 @@ class Writer:
         self,
         table: Table,
         provenance: Provenance,
-        vector_shapes: dict[str, tuple[int, ...]],
+        vector_shapes: Shapes,
         read_done: Callable[[str, Rows], Vectors] | None,
         texts: dict[str, TextVectors],
     ) -> None:
@@ -71,6 +78,7 @@ class Writer:
             attributes: dict[str, Any] = {
                 "gil_format": schema.FORMAT_VERSION,
                 "vectors": list(vector_shapes),
+                "sources": [source for source in schema.BUILT_IN_SOURCES if source in texts],
                 "encoder": provenance.encoder,
                 "runs": provenance.runs,
             }
@@ -80,12 +88,10 @@ class Writer:
             _write_column(draft / "class", "class", np.array(schema.list_classes(table), dtype=object))
             for name, shape in vector_shapes.items():
                 dtype, dimensions = _VECTOR_ARRAYS[name]
-                array = _create_array(
-                    draft / name, (count, *shape), dtype, ("clip", *dimensions), schema.VECTOR_CHUNK_ROWS
-                )
+                array = _create_array(draft / name, (count, *shape), dtype, ("clip", *dimensions))
                 if read_done:
-                    for part in schema.split_by_chunk(done):
-                        array.oindex[done[part]] = read_done(name, done[part]).astype(dtype)
+                    for part in schema.split_by_chunk(done, array.chunks[0]):
+                        _write_chunk(array, done[part], read_done(name, done[part]))
             for source, text in texts.items():
                 _write_text(draft / (schema.TEXT_PREFIX + source), source, text)
 
@@ -95,12 +101,8 @@ class Writer:
         store = Store(self.path)
         for name in store.vector_shapes:
             array = zarr.open_array(self.path / name, mode="r+")
-            for part in schema.split_by_chunk(done):
-                # Whole chunks are replaced, so a damaged one is mended by writing its rows again.
-                first = done[part[0]]
-                chunk = store.read_chunk(name, first)
-                chunk[done[part] % schema.VECTOR_CHUNK_ROWS] = vectors[name][part]
-                array[schema.chunk_slice(first)] = chunk
+            for part in schema.split_by_chunk(done, array.chunks[0]):
+                _write_chunk(array, done[part], vectors[name][part], store.read_chunk(name, done[part[0]]))
             _sync_chunks(self.path / name, array, done)
         for name in schema.OUTCOME_COLUMNS:
             array = zarr.open_array(self.path / name, mode="r+").with_config({"write_empty_chunks": True})
@@ -109,14 +111,15 @@ class Writer:
 
     def write_text(self, source: str, text: TextVectors) -> None:
         """Add or replace a semantic source. A crash leaves the old one, the new one or none."""
-        target = self.path / (schema.TEXT_PREFIX + source)
-        # Drafted beside the store: a stray folder inside it would trouble other Zarr readers.
-        draft = self.path.with_name(f".{self.path.name}.text")
-        shutil.rmtree(draft, ignore_errors=True)
-        with written_aside(draft) as path:
-            _write_text(path, source, text)
-        shutil.rmtree(target, ignore_errors=True)
-        draft.rename(target)
+        self._replace_array(schema.TEXT_PREFIX + source, lambda path: _write_text(path, source, text))
+
+    def write_xclip_logits(self, logits: Vectors) -> None:
+        """[clips, classes]. They depend on the classes, so `create` does not carry them over."""
+
+        def write(path: Path) -> None:
+            _create_array(path, logits.shape, "float32", ("clip", "class"))[:] = logits
+
+        self._replace_array(schema.XCLIP_LOGITS, write)
 
     def record_run(self, run: dict[str, Any]) -> None:
         runs = Store(self.path).provenance.runs
@@ -124,9 +127,24 @@ class Writer:
             zarr.open_group(self.path, mode="r+").update_attributes({"runs": [*runs, run]})
             sync(self.path / "zarr.json")
 
+    def _replace_array(self, name: str, write: Callable[[Path], None]) -> None:
+        # Drafted beside the store: a stray folder inside it would trouble other Zarr readers.
+        draft = self.path.with_name(f".{self.path.name}.array")
+        recover(draft)
+        shutil.rmtree(draft, ignore_errors=True)
+        with written_aside(draft) as path:
+            write(path)
+        shutil.rmtree(self.path / name, ignore_errors=True)
+        draft.rename(self.path / name)
 
-def _create_array(path: Path, shape: tuple[int, ...], dtype: Any, dimensions: tuple[str, ...], chunk_rows: int) -> Any:
+
+def _create_array(
+    path: Path, shape: tuple[int, ...], dtype: Any, dimensions: tuple[str, ...], chunk_rows: int = 0
+) -> Any:
     is_float = np.dtype(dtype).kind == "f"
+    if not chunk_rows:
+        row_bytes = np.dtype(dtype).itemsize * math.prod(shape[1:])
+        chunk_rows = min(schema.VECTOR_CHUNK_ROWS, max(schema.MOST_CHUNK_BYTES // row_bytes, 1))
     return zarr.create_array(
         path,
         shape=shape,
@@ -134,7 +152,8 @@ def _create_array(path: Path, shape: tuple[int, ...], dtype: Any, dimensions: tu
         chunks=(chunk_rows, *shape[1:]),
         chunk_key_encoding={"name": "default", "separator": "."},
         compressors=[
-            BloscCodec(cname="zstd", clevel=5, shuffle="bitshuffle" if is_float else "noshuffle"),
+            # Higher levels make floats no smaller.
+            BloscCodec(cname="zstd", clevel=1 if is_float else 5, shuffle="bitshuffle" if is_float else "noshuffle"),
             Crc32cCodec(),
         ],
         # NaN, so that no reader takes an unwritten or deleted row for a vector.
@@ -143,6 +162,15 @@ def _create_array(path: Path, shape: tuple[int, ...], dtype: Any, dimensions: tu
         config={"write_empty_chunks": True},
         zarr_format=3,
     )
+
+
+def _write_chunk(array: Any, rows: Rows, vectors: Vectors, rest: Vectors | None = None) -> None:
+    """Replace a whole chunk, which mends a damaged one. `rest` is what it holds apart from `rows`."""
+    span = schema.chunk_slice(rows[0], array.chunks[0])
+    count = len(range(array.shape[0])[span])
+    chunk = np.full((count, *array.shape[1:]), np.nan, array.dtype) if rest is None else rest
+    chunk[rows - span.start] = vectors
+    array[span] = chunk
 
 
 def _write_column(path: Path, dimension: str, column: NDArray[Any]) -> None:

@@ -15,18 +15,27 @@ from gil.extract.sentence_encoder import SENTENCE_MODEL
 if TYPE_CHECKING:
     from gil.cache_format.reader import Store
 
-app = common.create_app("Inspect, check, import, export and extend the stores of a cache.")
+app = common.create_app("Inspect, check, import, export, merge and extend the stores of a cache.")
 
-_FAILURES_SHOWN = 10
+_FAILURES_SHOWN = 20
 _File = Annotated[Path, typer.Argument(help="An .npz or .h5 file.")]
 _Only = Annotated[str | None, typer.Option(help="Only the stores with this name.")]
 _Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what is there.")]
 
 
 @app.command()
-def info(cache: common.CacheOption = Path("cache"), dataset: _Only = None, backbone: _Only = None) -> None:
+def info(
+    cache: common.CacheOption = Path("cache"),
+    dataset: _Only = None,
+    backbone: _Only = None,
+    failed: Annotated[bool, typer.Option("--failed", help="List every failed clip.")] = False,
+) -> None:
     """Show what each store holds, and how it was made."""
-    _for_each_store(cache, backbone, dataset, lambda store: say("\n  ".join(_describe(store))))
+
+    def show(store: "Store") -> None:
+        say("\n  ".join([*_describe(store), *describe_failures(store, None if failed else _FAILURES_SHOWN)]))
+
+    _for_each_store(cache, backbone, dataset, show)
 
 
 @app.command()
@@ -54,7 +63,7 @@ def import_(
         from gil.extract.importing import import_file
 
         store = import_file(file, cache, dataset, backbone, weights, overwrite)
-        say(f"{store.path}: {len(store.table['clip'])} clips of {len(store.classes)} classes.")
+        say(f"{store.path}: {store.count} clips of {len(store.classes)} classes.")
 
 
 @app.command()
@@ -76,13 +85,30 @@ def export(
         if len(stores) > 1:
             raise InputError(f"{cache} holds {', '.join(map(str, stores))}. Choose with --backbone and --dataset.")
         count = export_store(stores[0], file, frames=frames, half=half, overwrite=overwrite)
-        say(f"{file}: {count} of the {len(stores[0].table['clip'])} clips of {stores[0]}.")
+        say(f"{file}: {count} of the {stores[0].count} clips of {stores[0]}.")
+
+
+@app.command()
+def merge(
+    sources: Annotated[list[Path] | None, typer.Argument(help="Other caches.", show_default="its own shards")] = None,
+    cache: common.CacheOption = Path("cache"),
+    dataset: _Only = None,
+    backbone: _Only = None,
+) -> None:
+    """Join the parts that `gil-extract --shard` made, or other caches, into this one."""
+    with common.clear_errors():
+        from gil.cache_format.merge import merge_caches
+
+        for store in merge_caches(sources or [], cache, backbone, dataset):
+            for line in describe_failures(store):
+                say(line)
+            say(f"{store.path}: {store.count} clips ({_tally(store.column('status'))}).")
 
 
 @app.command("add-semantics")
 def add_semantics(
     source: Annotated[
-        str, typer.Argument(help="er, stories, word2vec, sentence, or a file of descriptions or vectors.")
+        str, typer.Argument(help="er, stories, word2vec, sentence, xclip, or a file of descriptions or vectors.")
     ],
     cache: common.CacheOption = Path("cache"),
     dataset: _Only = None,
@@ -102,19 +128,22 @@ def add_semantics(
         settings = semantics.SemanticSettings(
             source, cache, dataset, backbone, name, sentence_encoder, sentence_model, weights, published
         )
-        say(f"Train on it with: gil-train --semantics {semantics.add_semantics(settings, say)}")
+        if source.lower() == "xclip":
+            semantics.add_xclip_classifier(settings, say)
+        else:
+            say(f"Train on it with: gil-train --semantics {semantics.add_semantics(settings, say)}")
 
 
-def describe_failures(store: "Store") -> list[str]:
+def describe_failures(store: "Store", most: int | None = _FAILURES_SHOWN) -> list[str]:
     from gil.cache_format.schema import FAILED
 
     rows = store.rows_with(FAILED)
     if not len(rows):
         return []
-    clips, errors = store.table["clip"][rows], store.table["error"][rows]
+    clips, errors = store.column("clip")[rows], store.column("error")[rows]
     lines = [f"{len(rows)} clips failed ({_tally(error.partition(':')[0] for error in errors)}):"]
-    lines += [f"  {clip}: {error}" for clip, error in zip(clips[:_FAILURES_SHOWN], errors, strict=False)]
-    return lines + ["  The store's `error` array has the rest."] * (len(rows) > _FAILURES_SHOWN)
+    lines += [f"  {clip}: {error}" for clip, error in zip(clips[:most], errors, strict=False)]
+    return lines + ["  `gil-cache info --failed` lists them all."] * (len(rows) >= len(lines))
 
 
 def _for_each_store(cache: Path, backbone: str | None, dataset: str | None, act: Callable[["Store"], None]) -> None:
@@ -147,7 +176,6 @@ def _describe(store: "Store") -> list[str]:
         f"precision  {_tally(table['precision']) or 'unknown'}",
         f"encoder    {encoder or 'unknown (imported)'}",
         *(f"run        {run['weights']}, {run['precision']}, {run['device']}" for run in provenance.runs),
-        *describe_failures(store),
     ]
 
 

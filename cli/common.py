@@ -1,5 +1,7 @@
 """What the commands share: options, the terminal, and how a fault ends a run."""
 
+import atexit
+import gc
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -29,12 +31,13 @@ class Precision(StrEnum):
 
 CacheOption = Annotated[Path, typer.Option(help="The cache folder.")]
 VideosOption = Annotated[Path | None, typer.Option(help="A folder or a CSV file.", show_default="./data/DATASET")]
-BackboneOption = Annotated[str, typer.Option(help="xclip-b32, xclip-b16, xclip-l14, clip-b32 or clip-b16.")]
+BackboneOption = Annotated[str, typer.Option(help="One of `gil-extract --list-backbones`.")]
 WeightsOption = Annotated[Path | None, typer.Option(help="A local copy of the backbone's Hugging Face repository.")]
 PrecisionOption = Annotated[Precision, typer.Option(help="auto is the fastest that matches fp32 on this machine.")]
 PublishedOption = Annotated[
     Path | None, typer.Option(envvar="GIL_PUBLISHED", help="A local copy of published splits and texts.")
 ]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 DeviceOption = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
 
 
@@ -42,6 +45,12 @@ def create_app(summary: str | None = None) -> typer.Typer:
     return typer.Typer(
         help=summary, add_completion=False, pretty_exceptions_enable=False, no_args_is_help=bool(summary)
     )
+
+
+def spare_garbage_collection() -> None:
+    """Importing torch makes very many lasting objects. Collecting among them, then and at exit, takes a second."""
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
 
 
 def say(message: str) -> None:

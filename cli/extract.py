@@ -1,19 +1,46 @@
 """gil-extract"""
 
-import atexit
-import gc
+import re
 import time
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
+from rich import box
+from rich.table import Table
 
 from gil.cache_format.errors import InputError
 from gil.cli import common
 from gil.cli.common import Precision, say
-from gil.extract.backbones import DEFAULT_BACKBONE
+from gil.extract.backbones import BACKBONES, DEFAULT_BACKBONE, NAME_FORMS
 
 app = common.create_app()
+
+
+class Decoder(StrEnum):
+    pyav = "pyav"
+    decord = "decord"
+
+
+def _list_backbones(asked: bool) -> None:
+    if not asked:
+        return
+    table = Table("--backbone", "frames", "width", "weights", box=box.SIMPLE_HEAD, pad_edge=False)
+    table.columns[0].no_wrap, table.columns[3].overflow = True, "fold"
+    for name, backbone in BACKBONES.items():
+        table.add_row(name, str(backbone.preprocessing.frames), str(backbone.width), backbone.repository)
+    for form, meaning in NAME_FORMS.items():
+        table.add_row(form, "", "", meaning)
+    common.console.print(table)
+    raise typer.Exit
+
+
+def _parse_shard(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"(\d+)/([1-9]\d{0,4})", text)
+    if not match or int(match[1]) > int(match[2]):
+        raise InputError(f"--shard {text} is not i/N. Number N shards from 0 to N - 1, or from 1 to N.")
+    return int(match[1]) % int(match[2]), int(match[2])
 
 
 @app.command()
@@ -21,59 +48,90 @@ def main(
     dataset: Annotated[
         str, typer.Option(help="ucf101, hmdb51, kinetics400, kinetics600, or a name for your own clips.")
     ],
-    backbone: common.BackboneOption = DEFAULT_BACKBONE,
+    backbone: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="See --list-backbones. Repeats, or a+b: clips are decoded once.", show_default=DEFAULT_BACKBONE
+        ),
+    ] = None,
     videos: common.VideosOption = None,
     cache: common.CacheOption = Path("cache"),
     lists: Annotated[Path | None, typer.Option(help="The official lists, if they are not beside the videos.")] = None,
-    weights: common.WeightsOption = None,
+    weights: Annotated[
+        list[Path] | None, typer.Option(help="A local copy of a backbone's weights. Repeats, in the backbones' order.")
+    ] = None,
+    views: Annotated[int, typer.Option(min=1, max=16, help="Temporal views of a clip, which are averaged.")] = 1,
+    patch_tokens: Annotated[
+        bool, typer.Option("--patch-tokens", help="Keep them, to score X-CLIP's own classifier.")
+    ] = False,
     max_per_class: Annotated[int | None, typer.Option(min=1, help="Encode at most this many clips of a class.")] = None,
     precision: common.PrecisionOption = Precision.auto,
-    device: common.DeviceOption = "auto",
+    device: Annotated[str, typer.Option(help="auto or cuda (all GPUs), cuda:N, or cpu.")] = "auto",
     workers: Annotated[
-        int | None, typer.Option(min=1, max=64, help="Decoding processes.", show_default="cores, up to 16")
+        int | None, typer.Option(min=1, max=128, help="Decoding processes.", show_default="cores, up to 32")
+    ] = None,
+    decoder: Annotated[Decoder, typer.Option(help="Both give the same frames.")] = Decoder.pyav,
+    clip_timeout: Annotated[
+        float | None, typer.Option(min=0.01, max=10**6, help="Seconds to decode a clip.", show_default="120 + 5 a MB")
+    ] = None,
+    scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Encode on this Dask cluster.")] = None,
+    shard: Annotated[
+        str | None, typer.Option(metavar="i/N", help="Encode one part, for `gil-cache merge` to join.")
     ] = None,
     retry_failed: Annotated[bool, typer.Option("--retry-failed", help="Try the clips that failed before.")] = False,
+    strict: Annotated[bool, typer.Option("--strict", help="Exit with 1 if any clip failed.")] = False,
     prune: Annotated[
         bool, typer.Option("--prune", help="Drop missing clips even if they are most of the store.")
     ] = False,
+    _listing: Annotated[
+        bool, typer.Option("--list-backbones", callback=_list_backbones, is_eager=True, help="List them, and stop.")
+    ] = False,
 ) -> None:
     """Encode a dataset's clips into the cache. A second run does only what is new or unfinished."""
-    # Importing torch and transformers makes a million lasting objects. Collecting among them, then and
-    # at exit, takes over a second.
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
+    common.spare_garbage_collection()
     with common.clear_errors():
         from gil.cache_format import schema
         from gil.cli.cache import describe_failures
         from gil.extract.pipeline import ExtractSettings, extract
+        from gil.extract.streaming import Machine
 
         started = time.monotonic()
+        device = device if scheduler else common.check_device(device)
         settings = ExtractSettings(
             dataset=dataset,
-            backbone=backbone,
+            backbones=tuple(name for names in backbone or [DEFAULT_BACKBONE] for name in re.split("[+,]", names)),
             videos=videos,
             cache=cache,
             lists=lists,
-            weights=weights,
+            weights=tuple(weights or ()),
+            views=views,
+            patch_tokens=patch_tokens,
             max_per_class=max_per_class,
-            precision=precision.value,
-            device=common.check_device(device),
-            workers=workers,
             retry_failed=retry_failed,
             prune=prune,
+            shard=_parse_shard(shard) if shard else None,
+            scheduler=scheduler,
+            machine=Machine(precision.value, device, workers, decoder.value, clip_timeout),
         )
         with common.progress_bar("clips") as progress:
-            result = extract(settings, say, progress)
-        store = result.store
-        done = len(store.rows_with(schema.DONE))
-        for line in describe_failures(store):
-            say(line)
-        if not done:
-            raise InputError("No clip could be read. Check that the files above play, then give --retry-failed.")
-        say(
-            f"{store.path}: {done} clips of {len(store.classes)} classes ({result.encoded} encoded, "
-            f"{done - result.encoded} kept, {result.removed} removed) in {time.monotonic() - started:.1f} s."
-        )
+            results = extract(settings, say, progress)
+        failures = 0
+        for result in results:
+            store = result.store
+            done, failed = (len(store.rows_with(status)) for status in (schema.DONE, schema.FAILED))
+            for line in describe_failures(store):
+                say(line)
+            if failed and not done:
+                raise InputError("No clip could be read. Check that the files above play, then give --retry-failed.")
+            failures = max(failures, failed)
+            say(
+                f"{store.path}: {done} clips of {len(store.classes)} classes ({result.encoded} encoded, "
+                f"{done - result.encoded} kept, {result.removed} removed) in {time.monotonic() - started:.1f} s."
+            )
+        if shard:
+            say(f"When every shard has ended, run: gil-cache merge --cache {cache}")
+        if strict and failures:
+            raise InputError(f"{failures} clips failed, and --strict is set. The others are in the cache.")
 
 
 if __name__ == "__main__":

@@ -1,48 +1,63 @@
 """The registry of backbones. A record holds all that decides a clip's vector, apart from the weights."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, fields
 from typing import Any, Literal
 
-from gil.cache_format.errors import InputError
+Family = Literal["xclip", "clip", "siglip", "vita", "florence", "timm", "open_clip", "custom"]
 
 
 @dataclass(frozen=True)
 class Preprocessing:
     """Sample `frames`, resize the short side to `size` with antialiasing, crop the centre, standardise."""
 
-    interpolation: Literal["bilinear", "bicubic"]
+    interpolation: str  # one of Pillow's filters, in lower case
     crop_rounding: Literal["floor", "nearest"]  # of an odd margin; transformers and torchvision differ
-    mean: tuple[float, float, float]
-    std: tuple[float, float, float]
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
     frames: int = 8
     size: int = 224
+    crop_share: float = 1.0  # of the resized short side that the crop keeps
+    squash: bool = False  # resize both sides, whatever that does to the proportions
+    views: int = 1  # interleaved samples of `frames` each, whose vectors are averaged
+
+    @property
+    def sampled(self) -> int:
+        return self.frames * self.views
+
+    def describe(self) -> dict[str, Any]:
+        """As JSON values. The settings after `size` are named only where they have an effect."""
+        return {
+            field.name: list(value) if isinstance(value, tuple) else value
+            for field in fields(self)
+            if (value := getattr(self, field.name)) != field.default or field.name in ("frames", "size")
+        }
 
 
 @dataclass(frozen=True)
 class Backbone:
     name: str
-    family: Literal["xclip", "clip"]
-    repository: str
-    revision: str
-    patch: int
-    width: int  # of its vectors
+    family: Family
+    repository: str  # on the Hugging Face hub; else where the weights come from
     preprocessing: Preprocessing
+    width: int | None = None  # of its vectors; None if only the loaded model can tell
+    patch: int | None = None
+    revision: str = "main"
+    has_text_tower: bool = True
 
     def describe(self, weights_sha256: str) -> dict[str, Any]:
         """What must be equal for two vectors to share a store, as JSON values."""
-        preprocessing = {
-            key: list(value) if isinstance(value, tuple) else value for key, value in asdict(self.preprocessing).items()
-        }
         return {
             "backbone": self.name,
             "weights_sha256": weights_sha256,
             "sampling": "floor((i + 0.5) * N / frames)",
-            **preprocessing,
+            **self.preprocessing.describe(),
         }
 
 
-_XCLIP = Preprocessing("bilinear", "floor", (0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
-_CLIP = Preprocessing("bicubic", "nearest", (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711))
+IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+OPENAI = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
+_XCLIP = Preprocessing("bilinear", "floor", *IMAGENET)
+_CLIP = Preprocessing("bicubic", "nearest", *OPENAI)
 
 BACKBONES = {
     backbone.name: backbone
@@ -51,37 +66,72 @@ BACKBONES = {
             "xclip-b32",
             "xclip",
             "microsoft/xclip-base-patch32",
-            "a2e27a78a2b5d802e894b8a1ef14f3a8ce490963",
-            32,
-            512,
             _XCLIP,
+            width=512,
+            patch=32,
+            revision="a2e27a78a2b5d802e894b8a1ef14f3a8ce490963",
         ),
-        Backbone("xclip-b16", "xclip", "microsoft/xclip-base-patch16", "main", 16, 512, _XCLIP),
-        Backbone("xclip-l14", "xclip", "microsoft/xclip-large-patch14", "main", 14, 768, _XCLIP),
+        Backbone("xclip-b16", "xclip", "microsoft/xclip-base-patch16", _XCLIP, width=512, patch=16),
+        Backbone(
+            "xclip-b16-zero-shot",
+            "xclip",
+            "microsoft/xclip-base-patch16-zero-shot",
+            Preprocessing("bilinear", "floor", *IMAGENET, frames=32),
+            width=512,
+            patch=16,
+        ),
+        Backbone("xclip-l14", "xclip", "microsoft/xclip-large-patch14", _XCLIP, width=768, patch=14),
         Backbone(
             "clip-b32",
             "clip",
             "timm/vit_base_patch32_clip_224.openai",
-            "a6f597a30f7b82c51704746581f9a4e41421e878",
-            32,
-            512,
             _CLIP,
+            width=512,
+            patch=32,
+            revision="a6f597a30f7b82c51704746581f9a4e41421e878",
         ),
         Backbone(
             "clip-b16",
             "clip",
             "timm/vit_base_patch16_clip_224.openai",
-            "977e3dd0ec55ab8da155f2fbeb6b5f54948b6e3d",
-            16,
-            512,
             _CLIP,
+            width=512,
+            patch=16,
+            revision="977e3dd0ec55ab8da155f2fbeb6b5f54948b6e3d",
+        ),
+        Backbone(
+            "siglip2-b16",
+            "siglip",
+            "google/siglip2-base-patch16-224",
+            Preprocessing("bilinear", "floor", (0.5, 0.5, 0.5), (0.5, 0.5, 0.5), frames=4, squash=True),
+            width=768,
+            patch=16,
+            revision="75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2",
+        ),
+        Backbone(
+            "florence2-b",
+            "florence",
+            "microsoft/Florence-2-base",
+            Preprocessing("bicubic", "nearest", *IMAGENET, frames=4, size=768, crop_share=0.95),
+            width=1024,
+            has_text_tower=False,
+        ),
+        Backbone(
+            "vita-clip-b16",
+            "vita",
+            "https://github.com/TalalWasim/Vita-CLIP",
+            Preprocessing("bilinear", "floor", *OPENAI),
+            width=512,
+            patch=16,
         ),
     )
 }
 DEFAULT_BACKBONE = "xclip-b32"
-
-
-def get_backbone(name: str) -> Backbone:
-    if name.lower() not in BACKBONES:
-        raise InputError(f"There is no backbone {name!r}. Choose from: {', '.join(BACKBONES)}.")
-    return BACKBONES[name.lower()]
+# Its text tower reads the class texts for a backbone that has none.
+STAND_IN_TEXT_TOWER = "clip-b32"
+# The forms of name that reach beyond the registry.
+NAME_FORMS = {
+    "timm:NAME": "any timm model, such as timm:resnet50.a1_in1k",
+    "open_clip:NAME": "any open_clip model, as ViT-B-32/laion2b_s34b_b79k or as a hub repository",
+    "MODULE:FACTORY": "your own encoder",
+}

@@ -12,7 +12,7 @@ import numpy as np
 
 from gil.cache_format import schema
 from gil.cache_format.names import class_key, official_classes
-from gil.cache_format.schema import TextVectors, Vectors
+from gil.cache_format.schema import Vectors
 
 TEMPLATES = ("{}", "a video of {}.", "a video of a person doing {}.", "a photo of a person {}.")
 
@@ -38,11 +38,14 @@ class ClassTexts:
         digest = hashlib.sha256(json.dumps(self.texts).encode()).hexdigest()
         return {"about": self.summary, "aligned": True, "texts_sha256": digest}
 
-    def encode(self, encoder: TextEncoder) -> TextVectors:
+    def about_through(self, other_encoder: str) -> dict[str, Any]:
+        return self.about | {"about": f"{self.summary}, through {other_encoder}", "aligned": False}
+
+    def encode(self, encoder: TextEncoder) -> Vectors:
         """A class is the mean of its texts, and a text too long for the encoder is the mean of its pieces."""
         pieces = [_split_to_fit(text, encoder) for texts in self.texts for text in texts]
         units = np.asarray(encoder.encode_texts([piece for of_text in pieces for piece in of_text]))
-        return TextVectors(_unit_means(_unit_means(units, pieces), self.texts), self.about)
+        return _unit_means(_unit_means(units, pieces), self.texts)
 
 
 def spoken_name(name: str) -> str:
@@ -64,7 +67,7 @@ def describe_classes(classes: list[str], descriptions: Mapping[str, list[str]], 
 
 
 def list_class_texts(dataset: str, classes: list[str]) -> dict[str, ClassTexts]:
-    """The two sources that every store has."""
+    """The two sources that extraction makes."""
     return {
         schema.NAMES: ClassTexts([[spoken_name(name)] for name in classes], "class names"),
         schema.DESCRIPTIONS: describe_classes(classes, load_descriptions(dataset), "model-written descriptions"),

@@ -20,6 +20,7 @@ from gil.extract.listing import (
     note_left_out,
 )
 from gil.extract.official_lists import Lists
+from gil.extract.sources import Source
 
 
 @dataclass(frozen=True)
@@ -139,7 +140,7 @@ def _list_own(root: Path, ids: list[str]) -> Listing:
             f"{root} has several tables of clips: {some_of(tables)}. Join them, and give that file as --videos."
         )
     for name, listing in tables.items():
-        listed = {root.absolute() / clip.id for clip in listing.clips}
+        listed = {Source.of(root.absolute(), clip.id).path for clip in listing.clips}
         unlisted = [clip for clip in ids if root.absolute() / clip not in listed]
         return replace(listing, notes=[f"Classes come from {root / name}.", *note_left_out(unlisted, "not in it")])
     return list_class_folders(root, ids)

@@ -1,43 +1,66 @@
-"""One video file to the few small frames that an encoder takes. Needs no torch."""
+"""One clip to the few small frames that each encoder takes. Needs no torch."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 import av
 import numpy as np
-from av.container import InputContainer
-from av.stream import Disposition
-from av.video.reformatter import VideoReformatter
-from av.video.stream import VideoStream
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import Image, ImageOps
 
-from gil.cache_format.files import file_checksum
 from gil.extract.backbones import Preprocessing
+from gil.extract.frames import ClipError, Picture, Pixels, check_size
+from gil.extract.packets import Packets, read_packets
+from gil.extract.sources import Source, Stamp
+from gil.extract.video_frames import NotThisWay, decode_everything, read_with_decord, seek_frames
 
-Pixels = NDArray[np.uint8]
+_END_TOLERANCE_SECONDS = 0.5  # people round a clip's length up
 
 
-class ClipError(Exception):
-    """A clip that cannot be read in full. The message is the reason that the store keeps."""
+@dataclass(frozen=True)
+class Request:
+    source: Source
+    preprocessings: tuple[Preprocessing, ...]  # one for each backbone
+    decoder: str = "pyav"
 
 
 @dataclass(frozen=True)
 class Decoded:
-    pixels: Pixels | None  # [frames, size, size, 3]; None if the clip failed
+    pixels: Sequence[Pixels] = ()  # [views * frames, size, size, 3] for each backbone; none if the clip failed
     checksum: str = ""
     error: str = ""
 
 
-def decode_clip(path: Path, preprocessing: Preprocessing) -> Decoded:
+def decode_clip(request: Request) -> Decoded:
     """Never raises for a bad file: the reason comes back as `error`."""
     try:
-        checksum = file_checksum(path)  # first, so that a file which changes meanwhile is redone next time
-        return Decoded(read_frames(path, preprocessing), checksum)
+        if (path := request.source.path).exists() and not (path.is_file() or path.is_dir()):
+            raise ClipError("unreadable: not a regular file")
+        # The checksum comes last, to spare a huge file that is refused. Its stamp was taken before all this,
+        # so a file that changes meanwhile is looked at again in the next run.
+        before = request.source.stamp()
+        decoded = Decoded(_read(request), request.source.checksum())
+        if request.source.stamp() != before:
+            raise ClipError("unreadable: it changed while it was being read")
+        return decoded
     except ClipError as error:
-        return Decoded(None, error=str(error))
+        return Decoded(error=str(error))
     except (av.FFmpegError, OSError) as error:
-        return Decoded(None, error=f"unreadable: {error.strerror}")
+        return Decoded(error=f"unreadable: {error.strerror or error}")
+
+
+def read_frames(path: Path, preprocessing: Preprocessing) -> Pixels:
+    """[views * frames, size, size, 3], sampled among the frames that a viewer sees."""
+    return _read(Request(Source(path), (preprocessing,)))[0]
+
+
+def count_frames(path: Path) -> int:
+    """Of a video that can be read in full."""
+    read_packets(path)
+    return len(decode_everything(path, (), lambda *_: None))
 
 
 def sample_indices(total: int, frames: int) -> list[int]:
@@ -45,87 +68,84 @@ def sample_indices(total: int, frames: int) -> list[int]:
     return [(2 * part + 1) * total // (2 * frames) for part in range(frames)]
 
 
-def read_frames(path: Path, preprocessing: Preprocessing) -> Pixels:
-    """[frames, size, size, 3], sampled among the frames that really decode."""
-    expected = _count_packets(path)
-    kept, total = _decode(path, sample_indices(expected, preprocessing.frames), preprocessing)
-    wanted = sample_indices(total, preprocessing.frames)
-    if missing := [index for index in wanted if index not in kept]:  # packets and frames differed in number
-        kept |= _decode(path, missing, preprocessing)[0]
-    return np.stack([kept[index] for index in wanted])
+class _Sample:
+    """The frames that each backbone wants from a range of them. Only their small copies are kept."""
+
+    def __init__(self, frames: range, preprocessings: tuple[Preprocessing, ...]) -> None:
+        self._wanted = [
+            (each, [frames[i] for i in sample_indices(len(frames), each.sampled)]) for each in preprocessings
+        ]
+        self._fitted: dict[tuple[Preprocessing, int], Pixels] = {}
+        self.numbers = {number for _, numbers in self._wanted for number in numbers}
+
+    def keep(self, number: int, picture: Picture) -> None:
+        for preprocessing, numbers in self._wanted:
+            if number in numbers and (preprocessing, number) not in self._fitted:
+                self._fitted[preprocessing, number] = picture.fit(preprocessing)
+
+    def stack(self) -> list[Pixels]:
+        return [np.stack([self._fitted[each, number] for number in numbers]) for each, numbers in self._wanted]
 
 
-def count_frames(path: Path, preprocessing: Preprocessing) -> int:
-    """Of a clip that can be read in full."""
-    _count_packets(path)
-    return _decode(path, [], preprocessing)[1]
+def _read(request: Request) -> list[Pixels]:
+    source, path = request.source, request.source.path
+    if path.is_dir():
+        return _read_images(source, request.preprocessings)
+    packets = _read_packets(path, source.stamp())
+    with suppress(NotThisWay):
+        if index := packets.index:
+            frames = _frames_within(source, (index.frames - index.frames[0]) * packets.time_base)
+            sample = _Sample(frames, request.preprocessings)
+            if request.decoder == "decord" and source.is_whole:
+                with suppress(NotThisWay):
+                    read_with_decord(path, packets.count, sample.numbers, sample.keep)
+                    return sample.stack()
+            sample = _Sample(frames, request.preprocessings)
+            seek_frames(path, index, sample.numbers, sample.keep)
+            return sample.stack()
+
+    guess = range(max(packets.count, 1))
+    sample = _Sample(guess, request.preprocessings)
+    frames = _frames_within(source, decode_everything(path, sample.numbers if source.is_whole else (), sample.keep))
+    if frames != guess or not source.is_whole:
+        sample = _Sample(frames, request.preprocessings)
+        decode_everything(path, sample.numbers, sample.keep)
+    return sample.stack()
 
 
-def _open(path: Path) -> InputContainer:
-    # Some HMDB-51 files have tags that are not UTF-8. An absolute path is never taken for a URL.
-    return av.open(str(path.absolute()), metadata_errors="ignore")
+@lru_cache(maxsize=1)
+def _read_packets(path: Path, _stamp: Stamp) -> Packets:
+    """Kept for the next stretch of the same file."""
+    return read_packets(path)
 
 
-def _video_stream(container: InputContainer) -> VideoStream:
-    for stream in container.streams.video:
-        if not stream.disposition & Disposition.attached_pic:
-            if stream.codec_context is None:
-                raise ClipError("no decoder for its codec")
-            return stream
-    raise ClipError("no video stream")
+def _frames_within(source: Source, times: NDArray[np.float64]) -> range:
+    duration = times[-1] + times[-1] / max(len(times) - 1, 1)
+    end = np.inf if source.end is None else source.end
+    # Containers round timestamps to as little as a millisecond.
+    frames = range(*np.searchsorted(times + 0.001, [source.start, end]))
+    if not frames or (source.end or 0) > duration + _END_TOLERANCE_SECONDS:
+        raise ClipError(f"not in the video: it lasts {duration:.1f} s. Check the start and end times")
+    return frames
 
 
-def _count_packets(path: Path) -> int:
-    """A guess at the number of frames that is cheap and, unlike the header's, nearly always right."""
-    with _open(path) as container:
-        video = _video_stream(container)
-        count, ends = 0, dict.fromkeys((stream.index for stream in container.streams), 0)
-        for packet in container.demux():
-            if not packet.size:
-                continue
-            if packet.stream_index == video.index:
-                if packet.is_corrupt and container.format.name != "mpegts":
-                    raise ClipError("truncated: the file ends inside a frame")
-                count += not packet.is_discard
-            end = (packet.pts or packet.dts or 0) + (packet.duration or 0)
-            ends[packet.stream_index] = max(ends.get(packet.stream_index, 0), end)
-        reached = max(float(ends.get(stream.index, 0) * (stream.time_base or 0)) for stream in container.streams)
-        declared = (container.duration or 0) / av.time_base
-        if container.format.name == "avi":  # FFmpeg shortens a cut AVI's duration, but not its frame count
-            declared = float(video.frames * (video.time_base or 0))
-        # Headers of whole files are often a few frames out.
-        if reached and declared - reached > max(0.5, 0.02 * declared):
-            raise ClipError(f"truncated: {reached:.1f} s of {declared:.1f} s are there")
-        return count
-
-
-def _decode(path: Path, wanted: list[int], preprocessing: Preprocessing) -> tuple[dict[int, Pixels], int]:
-    """Decode every frame and convert only the wanted ones. Returns them by index, and the frame count."""
-    kept, total, reformatter = {}, 0, VideoReformatter()
-    with _open(path) as container:
-        stream = _video_stream(container)
-        stream.codec_context.thread_count = 1  # the cores are shared out between clips
-        pixel_aspect = float(stream.sample_aspect_ratio or 1)
-        for frame in container.decode(stream):
-            if total in wanted:
-                image = Image.fromarray(reformatter.reformat(frame, format="rgb24", threads=1).to_ndarray())
-                kept[total] = _fit(image, pixel_aspect, round(frame.rotation / 90) % 4, preprocessing)
-            total += 1
-    if not total:
-        raise ClipError("no frame decodes")
-    return kept, total
-
-
-def _fit(image: Image.Image, pixel_aspect: float, quarter_turns: int, preprocessing: Preprocessing) -> Pixels:
-    """Turn a frame as a player would, then resize its short side and crop the centre."""
-    shown = [image.width * (pixel_aspect if abs(pixel_aspect - 1) > 0.01 else 1), image.height]
-    if quarter_turns:
-        image = image.rotate(90 * quarter_turns, expand=True)
-        shown = shown[::-1] if quarter_turns % 2 else shown
-    size = preprocessing.size
-    width, height = (size if length == min(shown) else int(size * length / min(shown)) for length in shown)
-    rounded = int if preprocessing.crop_rounding == "floor" else round
-    left, top = rounded((width - size) / 2), rounded((height - size) / 2)
-    # Resizing only the cropped box would be quicker, but rounds pixels differently from the libraries.
-    image = image.resize((width, height), Image.Resampling[preprocessing.interpolation.upper()])
-    return np.asarray(image.crop((left, top, left + size, top + size)))
+def _read_images(source: Source, preprocessings: tuple[Preprocessing, ...]) -> list[Pixels]:
+    if not (files := source.list_frames()):
+        raise ClipError("no frames: the folder needs one series of numbered images")
+    if not source.is_whole:
+        raise ClipError("not in the video: a folder of frames has no times")
+    sample = _Sample(range(len(files)), preprocessings)
+    for number, file in enumerate(files):
+        try:
+            with Image.open(file) as image:
+                check_size(*image.size)
+                if number in sample.numbers:
+                    eight_bit = image.point(lambda value: value / 257) if image.mode == "I;16" else image
+                    upright = ImageOps.exif_transpose(eight_bit).convert("RGB")
+                    sample.keep(number, Picture(upright, upright.size))
+                else:  # only to know that it is whole, which JPEG can tell at an eighth of the size
+                    image.draft(None, (1, 1))
+                    image.load()
+        except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+            raise ClipError(f"damaged: {file.name} does not decode") from error
+    return sample.stack()

@@ -4,9 +4,13 @@ from functools import partial
 
 import torch
 from torch import Tensor
-from torch.nn.functional import layer_norm, linear, silu
+from torch.nn.functional import gelu, linear, silu
 
-from gil.extract.tower import Engine, LayerSpec
+from gil.extract.blocks import Engine, LayerSpec
+
+CPU = torch.device("cpu")
+# activation -> oneDNN's name, arguments and algorithm
+_POST_OPS = {None: ("none", [], ""), "silu": ("swish", [], ""), "gelu": ("gelu", list[float](), "tanh")}
 
 
 def cpu_has(feature: str) -> bool:
@@ -15,15 +19,15 @@ def cpu_has(feature: str) -> bool:
     return torch.backends.mkldnn.is_available() and probe()
 
 
-def create_float_engine(device: torch.device, dtype: torch.dtype) -> Engine:
+def create_float_engine(device: torch.device = CPU, dtype: torch.dtype = torch.float32) -> Engine:
     return Engine(device, dtype, partial(FloatLayer, device=device, dtype=dtype))
 
 
 class FloatLayer:
-    def __init__(self, spec: LayerSpec, device: torch.device, dtype: torch.dtype) -> None:
-        self._norm = spec.norm and (spec.norm[0].to(device, dtype), spec.norm[1].to(device, dtype))
+    def __init__(self, spec: LayerSpec, device: torch.device = CPU, dtype: torch.dtype = torch.float32) -> None:
+        self._norm = spec.norm and spec.norm.to(device, dtype)
         self._weight, self._bias = spec.weight.to(device, dtype), spec.bias.to(device, dtype)
-        self._silu = spec.silu
+        self._activation = spec.activation
         # oneDNN with weights packed once is twice as fast as the default fp32 product on AMD CPUs,
         # and applies the activation while the result is still in the cache.
         self._packed = (
@@ -36,9 +40,10 @@ class FloatLayer:
 
     def __call__(self, inputs: Tensor) -> Tensor:
         if self._norm:
-            inputs = layer_norm(inputs, inputs.shape[-1:], *self._norm)
+            inputs = self._norm(inputs)
         if self._packed:
-            activation = "swish" if self._silu else "none"
-            return torch.ops.mkldnn._linear_pointwise(inputs, self._weight, self._bias, activation, [], "")
+            return torch.ops.mkldnn._linear_pointwise(inputs, self._weight, self._bias, *_POST_OPS[self._activation])
         outputs = linear(inputs, self._weight, self._bias)
-        return silu(outputs, inplace=True) if self._silu else outputs
+        if self._activation == "gelu":
+            return gelu(outputs, approximate="tanh")
+        return silu(outputs, inplace=True) if self._activation else outputs

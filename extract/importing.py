@@ -7,10 +7,9 @@ from gil.cache_format.errors import InputError
 from gil.cache_format.exchange import import_contents, read_exchange_file
 from gil.cache_format.names import class_key, dataset_name, official_classes, unify_spellings
 from gil.cache_format.reader import Store
-from gil.extract.backbones import get_backbone
 from gil.extract.class_texts import list_class_texts
 from gil.extract.datasets import DATASETS, group_of
-from gil.extract.weights import find_weights
+from gil.extract.lazy_model import LazyModel
 
 
 def import_file(
@@ -21,12 +20,15 @@ def import_file(
     weights: Path | None = None,
     overwrite: bool = False,
 ) -> Store:
-    backbone, dataset = get_backbone(backbone_name), dataset_name(dataset)
+    model, dataset = LazyModel(backbone_name, weights), dataset_name(dataset)
+    backbone = model.backbone
     path = schema.store_path(cache, backbone.name, dataset)
-    contents = read_exchange_file(file, backbone.name)
-    if (width := contents.vectors["features"].shape[1]) != backbone.width:
+    contents = read_exchange_file(file, path.parent.name)
+    if (width := contents.vectors["features"].shape[1]) != (
+        wanted := backbone.width or model.pretrained.shapes["features"][0]
+    ):
         raise InputError(
-            f"{file} has vectors of width {width}; those of {backbone.name} have {backbone.width}. Check --backbone."
+            f"{file} has vectors of width {width}; those of {backbone.name} have {wanted}. Check --backbone."
         )
 
     table = contents.table
@@ -37,15 +39,9 @@ def import_file(
         ]
 
     classes = schema.list_classes(table)
-    missing = {
-        source: texts for source, texts in list_class_texts(dataset, classes).items() if source not in contents.texts
-    }
-    if missing:
-        from gil.extract.pretrained import load_pretrained
-
-        pretrained = load_pretrained(backbone, find_weights(backbone, weights))
-        for source, texts in missing.items():
-            text = texts.encode(pretrained)
+    for source, texts in list_class_texts(dataset, classes).items():
+        if source not in contents.texts:
+            text = model.encode_texts(texts)
             contents.texts[source] = dict(zip(map(class_key, classes), text.vectors, strict=True))
             contents.abouts[source] = text.about
     import_contents(contents, path, overwrite=overwrite)

@@ -12,80 +12,80 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import layer_norm, silu
+from torch.nn.functional import layer_norm
 
 from gil.cache_format.files import written_aside
-from gil.extract.decode import Pixels
-from gil.extract.float_layers import FloatLayer
+from gil.extract.blocks import Engine, Layer, LayerSpec
+from gil.extract.float_layers import CPU, FloatLayer
+from gil.extract.frames import Pixels
+from gil.extract.int8_kernels import ACTIVATIONS, quantise, restore
 from gil.extract.pretrained import Pretrained
-from gil.extract.tower import Engine, Layer, LayerSpec, Tower
 
 Calibration = dict[str, Tensor]  # layer name -> [2, inputs]: each input channel's mean and magnitude
 _OUTLIERS = 24
-_CPU = torch.device("cpu")
+_HUGE = 40  # an ordinary channel has a magnitude below 10
 _SHIPPED = Path(__file__).parent / "calibration"
 
 
 def create_int8_engine(calibration: Calibration) -> Engine:
-    # One MLP gives a few tokens huge values, and rounding can change which ones. In int8 it took a plain
-    # title card to cosine 0.985.
-    sensitive = max(
-        (name for name in calibration if name.endswith("fc2")), key=lambda name: calibration[name][1].max().item()
-    )
+    # A few MLPs give some tokens huge values, and rounding can change which ones. In int8 they took a plain
+    # title card to cosine 0.985 with X-CLIP, and to 0.75 with SigLIP.
+    sizes = {name: statistics[1].max().item() for name, statistics in calibration.items() if name.endswith("fc2")}
+    sensitive = {name for name, size in sizes.items() if size >= min(_HUGE, max(sizes.values()))}
 
     def create_layer(spec: LayerSpec) -> Layer:
-        if spec.bulk and spec.name != sensitive:
+        if spec.bulk and spec.name not in sensitive:
             return Int8Layer(spec, *calibration[spec.name])
-        return FloatLayer(spec, _CPU, torch.float32)
+        return FloatLayer(spec)
 
-    return Engine(_CPU, torch.float32, create_layer)
+    return Engine(CPU, torch.float32, create_layer)
+
+
+class Int8Product:
+    """uint8 inputs, in which 128 stands for zero, times whole-number weights with a scale for each row."""
+
+    def __init__(self, weight: Tensor, row_scale: Tensor) -> None:
+        packed = torch.ops.onednn.qlinear_prepack(weight.to(torch.int8), [400, weight.shape[1]])
+        self._weight = packed, row_scale, torch.zeros(len(weight), dtype=torch.long)
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        # oneDNN is many times slower on signed inputs.
+        return torch.ops.onednn.qlinear_pointwise(
+            inputs, 1.0, 128, *self._weight, None, 1.0, 0, torch.float32, "none", [], ""
+        )
 
 
 class Int8Layer:
     def __init__(self, spec: LayerSpec, mean: Tensor, magnitude: Tensor) -> None:
-        weight, bias = spec.weight, spec.bias
-        if spec.norm:
-            weight, bias = weight * spec.norm[0], bias + weight @ spec.norm[1]
-        column_size = weight.square().mean(0).sqrt()
+        weight, bias, norm = spec.weight, spec.bias, spec.norm
+        gain = norm.weight if norm else torch.ones_like(mean)
+        shift = mean if norm else torch.zeros_like(mean)  # centring is free inside a layer norm
+        column_size = torch.linalg.vector_norm(weight, dim=0) * gain.abs() / len(weight) ** 0.5
         smoothing = (magnitude.clamp_min(1e-4) / column_size.clamp_min(1e-5)).sqrt()
-        shift = mean if spec.norm else torch.zeros_like(mean)  # centring is free inside a layer norm
-        self._multiplier = 1 / smoothing
-        self._offset = -shift / smoothing if spec.norm else None
-        smoothed = weight * smoothing
 
         # Without a norm before it, a layer's largest inputs are so large that they are better kept in fp32.
-        self._outliers = (magnitude * column_size).topk(0 if spec.norm else _OUTLIERS).indices
+        self._outliers = (magnitude * column_size).topk(0 if norm else _OUTLIERS).indices
         self._outlier_weight = weight[:, self._outliers].T.contiguous()
-        self._multiplier[self._outliers], smoothed[:, self._outliers] = 0, 0
-        mean = mean.index_fill(0, self._outliers, 0)
-        self._row_scale = smoothed.abs().amax(1).clamp_min(1e-12) / 127
-        rounded = smoothed.div_(self._row_scale[:, None]).round_()
-        self._weight = torch.ops.onednn.qlinear_prepack(rounded.to(torch.int8), [400, rounded.shape[1]])
-        self._no_zero_points = torch.zeros(len(rounded), dtype=torch.long)
-        self._row_sum = rounded.sum(1) * self._row_scale
+        multiplier, mean = (each.index_fill(0, self._outliers, 0) for each in (1 / smoothing, mean))
+        self._scaling = norm.epsilon if norm else 0.0, multiplier.numpy(), (-shift / smoothing).numpy()
+
+        smoothed = weight * (gain * smoothing).index_fill(0, self._outliers, 0)
+        row_scale = torch.maximum(smoothed.amax(1), -smoothed.amin(1)).clamp_min(1e-12) / 127
+        rounded = smoothed.div_(row_scale[:, None]).round_()
+        self._product = Int8Product(rounded, row_scale)
         # Chosen so that the layer is exact for the mean input, whatever rounding did to the weights.
-        self._bias = bias + weight @ mean - self._row_scale * (rounded @ ((mean - shift) / smoothing))
-        self._silu = spec.silu
+        exact = bias + weight @ (mean * gain + (norm.bias if norm else 0))
+        bias = exact - row_scale * (rounded @ ((mean - shift) / smoothing))
+        self._restoring = (rounded.sum(1) * row_scale).numpy(), bias.numpy(), *ACTIVATIONS[spec.activation]
 
     def __call__(self, inputs: Tensor) -> Tensor:
-        tokens = inputs.flatten(0, -2)
-        outliers = tokens[:, self._outliers]
-        if self._offset is None:
-            tokens = tokens * self._multiplier
-        else:
-            tokens = layer_norm(tokens, tokens.shape[-1:], self._multiplier, self._offset)
-        low, high = tokens.amin(1, keepdim=True), tokens.amax(1, keepdim=True)  # `aminmax` is 20 times slower
-        middle, step = (high + low) / 2, (high - low).clamp_min_(1e-12) / 254
-        # Flipping the top bit adds 128: oneDNN is fast only on unsigned inputs.
-        quantised = tokens.sub_(middle).div_(step).round_().to(torch.int8).view(torch.uint8).bitwise_xor_(128)
-        weight = self._weight, self._row_scale, self._no_zero_points
-        outputs = torch.ops.onednn.qlinear_pointwise(
-            quantised, 1.0, 128, *weight, None, 1.0, 0, torch.float32, "none", [], ""
-        )
-        torch.addcmul(self._bias, outputs, step, out=outputs).addcmul_(middle, self._row_sum)
-        if len(self._outliers):
-            outputs.addmm_(outliers, self._outlier_weight)
-        return (silu(outputs, inplace=True) if self._silu else outputs).unflatten(0, inputs.shape[:-1])
+        tokens = inputs.flatten(0, -2).contiguous()
+        quantised, steps, middles = quantise(tokens.numpy(), *self._scaling)
+        outputs = self._product(torch.from_numpy(quantised))
+        restore(outputs.numpy(), steps, middles, *self._restoring)
+        if len(self._outliers):  # such a layer has no activation
+            outputs.addmm_(tokens.index_select(1, self._outliers), self._outlier_weight)
+        return outputs.unflatten(0, inputs.shape[:-1])
 
 
 def load_calibration(backbone: str, weights_sha256: str) -> Calibration | None:
@@ -108,16 +108,16 @@ def measure_calibration(pretrained: Pretrained, clips: Iterable[Pixels]) -> Cali
     seen: dict[str, list[Tensor]] = defaultdict(list)
 
     def create_layer(spec: LayerSpec) -> Layer:
-        layer = FloatLayer(spec, _CPU, torch.float32)
+        layer = FloatLayer(spec)
 
         def watched(inputs: Tensor) -> Tensor:
-            x = (layer_norm(inputs, inputs.shape[-1:]) if spec.norm else inputs).flatten(0, -2)
+            x = (layer_norm(inputs, inputs.shape[-1:], eps=spec.norm.epsilon) if spec.norm else inputs).flatten(0, -2)
             seen[spec.name].append(torch.stack([x.amin(0), x.amax(0), x.mean(0), x.square().mean(0)]))
             return layer(inputs)
 
         return watched if spec.bulk else layer
 
-    tower = Tower(pretrained, Engine(_CPU, torch.float32, create_layer))
+    tower = pretrained.create_tower(Engine(CPU, torch.float32, create_layer))
     for pixels in clips:
         tower(torch.tensor(pixels)[None])
     calibration = {}

@@ -1,50 +1,45 @@
-"""The extraction job: list a dataset, bring its store in line with the listing, and encode what is missing."""
+"""The extraction job: list a dataset, bring its stores in line with the listing, and encode what is missing."""
 
-import os
-from collections.abc import Callable, Generator, Iterator
-from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass
-from functools import cache
-from itertools import chain
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from itertools import zip_longest
 from pathlib import Path
-from typing import TYPE_CHECKING
-
-import numpy as np
+from typing import Any
 
 from gil.cache_format import schema
-from gil.cache_format.errors import CacheError
+from gil.cache_format.errors import InputError, missing_extra
 from gil.cache_format.names import dataset_name
 from gil.cache_format.reader import Store
-from gil.cache_format.schema import Provenance, TextVectors
-from gil.cache_format.writer import Writer, check_compatible, open_writer
-from gil.extract.backbones import DEFAULT_BACKBONE, get_backbone
-from gil.extract.class_texts import ClassTexts, list_class_texts
+from gil.cache_format.writer import open_writer
+from gil.extract.backbones import DEFAULT_BACKBONE
+from gil.extract.cluster import Cluster
 from gil.extract.datasets import list_dataset
-from gil.extract.decode import Decoded
-from gil.extract.planning import create_plan
-from gil.extract.streaming import Outcome, decoding, encode_all, saving
-from gil.extract.weights import Weights, find_weights
-
-if TYPE_CHECKING:
-    from gil.extract.pretrained import Pretrained
-
-_MOST_WORKERS = 16  # about 80 MB each
+from gil.extract.lazy_model import LazyModel
+from gil.extract.saving import Saver
+from gil.extract.sources import Source
+from gil.extract.store_update import StoreUpdate
+from gil.extract.streaming import Extractor, Machine, Outcome, Task
+from gil.extract.xclip_classifier import add_xclip_logits
 
 
 @dataclass(frozen=True)
 class ExtractSettings:
     dataset: str
-    backbone: str = DEFAULT_BACKBONE
+    backbones: tuple[str, ...] = (DEFAULT_BACKBONE,)
     videos: Path | None = None  # ./data/<dataset> if not given
     cache: Path = Path("cache")
     lists: Path | None = None
-    weights: Path | None = None
+    weights: tuple[Path, ...] = ()  # local copies, for the first backbones
+    views: int = 1
+    patch_tokens: bool = False  # of the X-CLIP backbones
     max_per_class: int | None = None
-    precision: str = "auto"
-    device: str = "auto"
-    workers: int | None = None
     retry_failed: bool = False
     prune: bool = False
+    shard: tuple[int, int] | None = None  # its number from 0, and how many there are
+    scheduler: str | None = None
+    machine: Machine = field(default_factory=Machine)
 
 
 @dataclass(frozen=True)
@@ -58,95 +53,71 @@ def extract(
     settings: ExtractSettings,
     note: Callable[[str], None] = lambda _: None,
     progress: Callable[[int, int], None] = lambda _done, _total: None,
-) -> Extraction:
-    """Make or update one store. Nothing in it changes until the listing and the weights have proved sound."""
-    backbone, dataset = get_backbone(settings.backbone), dataset_name(settings.dataset)
-    path = schema.store_path(settings.cache, backbone.name, dataset)
+) -> list[Extraction]:
+    """Make or update a store for each backbone. None changes until the listing and the weights have proved sound."""
+    dataset, models = dataset_name(settings.dataset), _choose_models(settings)
+    cache = schema.shard_cache(settings.cache, "{}-of-{}".format(*settings.shard)) if settings.shard else settings.cache
+    paths = [schema.store_path(cache, model.backbone.name, dataset) for model in models]
     listing = list_dataset(dataset, settings.videos or Path("data", dataset), settings.lists)
     for line in listing.notes:
         note(line)
-    weights = find_weights(backbone, settings.weights)
-    record = backbone.describe(weights.sha256)
+    for model in models:
+        model.weights  # noqa: B018  (a failed download leaves no cache folder behind)
 
-    @cache
-    def load() -> "Pretrained":
-        from gil.extract.pretrained import load_pretrained
+    with ExitStack() as stack:
+        writers = [stack.enter_context(open_writer(path)) for path in paths]
+        updates = [
+            StoreUpdate(writer, model, listing, settings.max_per_class, settings.retry_failed, settings.prune)
+            for writer, model in zip(writers, models, strict=True)
+        ]
+        wanted: dict[str, dict[int, int]] = {}  # clip -> `Task.rows`
+        for number, update in enumerate(updates):
+            for row in update.list_pending(*settings.shard or ()).tolist():
+                wanted.setdefault(update.plan.table["clip"][row], {})[number] = row
+        root = listing.root.absolute()
+        tasks = (Task(Source.of(root, clip), rows) for clip, rows in wanted.items())
 
-        return load_pretrained(backbone, weights)
+        outcomes: Iterator[list[Outcome]] = iter(())
+        if wanted and settings.scheduler:
+            cluster = Cluster(settings.scheduler, models, settings.machine, root, note)
+            outcomes = stack.enter_context(closing(cluster)).run(tasks, len(wanted))
+        elif wanted:
+            outcomes = stack.enter_context(closing(Extractor(models, settings.machine, len(wanted), note))).run(tasks)
+        savers = []
+        for update in updates:
+            update.apply(dataset, note)
+            update.model.forget_text_tower()
 
-    with open_writer(path) as writer, ExitStack() as stack:
-        old = Store(path) if path.exists() else None
-        if old:
-            check_compatible(old, record)
-        plan = create_plan(listing, old, settings.max_per_class, settings.retry_failed, settings.prune)
-        pending = np.flatnonzero(plan.table["status"] == schema.PENDING)
-        # The decoders start first, and work while torch and the model load.
-        files = (listing.root / plan.table["clip"][row] for row in pending)
-        workers = min(settings.workers or min(_usable_cores(), _MOST_WORKERS), len(pending))
-        clips = stack.enter_context(decoding(files, backbone.preprocessing, workers)) if workers else iter(())
+            def note_run(run: dict[str, Any], name: str = update.model.name) -> None:
+                note(f"Encoding with {name} in {run['precision']} on {run['device']}.")
 
-        classes = schema.list_classes(plan.table)
-        wanted = list_class_texts(dataset, classes)
-        current = _current_texts(old, wanted, classes) if old else {}
-        fresh = {source: texts.encode(load()) for source, texts in wanted.items() if source not in current}
-        if plan.changes_store:
-            shapes = {
-                "features": (backbone.width,),
-                "frame_features": (backbone.preprocessing.frames, backbone.width),
-            }
-            writer.create(
-                plan.table,
-                Provenance(record, old.provenance.runs if old else []),
-                old.vector_shapes if old else shapes,
-                (lambda name, rows: old.read_vectors(plan.old_rows[rows], name)) if old else None,
-                current | fresh,
-            )
-        else:
-            for source, text in fresh.items():
-                writer.write_text(source, text)
-
-        encoded = 0
-        outcomes = stack.enter_context(closing(_encode(clips, load, weights, settings, writer, note)))
-        with saving(writer) as add:
-            for count, (row, outcome) in enumerate(zip(pending, outcomes, strict=True), 1):
-                add(int(row), outcome)
-                encoded += outcome.vectors is not None
-                progress(count, len(pending))
-        return Extraction(Store(path), encoded, plan.removed)
+            savers.append(Saver(update.writer, note_run))
+        with ExitStack() as saving:
+            for saver in savers:
+                saving.callback(saver.save)  # also when the run stops early
+            for count, of_clip in enumerate(outcomes, 1):
+                for outcome in of_clip:
+                    savers[outcome.model].add(outcome)
+                progress(count, len(wanted))
+        for update in updates:
+            add_xclip_logits(update.writer, update.model)
+        return [
+            Extraction(Store(update.writer.path), saver.encoded, update.plan.removed)
+            for update, saver in zip(updates, savers, strict=True)
+        ]
 
 
-def _encode(
-    clips: Iterator[Decoded],
-    load: Callable[[], "Pretrained"],
-    weights: Weights,
-    settings: ExtractSettings,
-    writer: Writer,
-    note: Callable[[str], None],
-) -> Generator[Outcome, None, None]:
-    """The encoder is set up on the first clip that decodes, which its precision is checked on."""
-    for first in clips:
-        if first.pixels is None:
-            yield Outcome(error=first.error)
-            continue
-        from gil.extract.encoder import Encoder
-
-        with closing(Encoder(load(), weights, first.pixels, settings.precision, settings.device, note)) as encoder:
-            run = encoder.describe()
-            writer.record_run(run)
-            note(f"Encoding in {run['precision']} on {run['device']}.")
-            yield from encode_all(chain([first], clips), encoder)
-
-
-def _current_texts(store: Store, wanted: dict[str, ClassTexts], classes: list[str]) -> dict[str, TextVectors]:
-    """The stored sources that are sound, less those of `wanted` that were made from other texts."""
-    current = {}
-    for source in store.sources:
-        with suppress(CacheError):
-            stored = store.read_text(source)
-            if source not in wanted or stored.about == wanted[source].about:
-                current[source] = stored.rearranged(store.classes, classes)
-    return current
-
-
-def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def _choose_models(settings: ExtractSettings) -> list[LazyModel]:
+    if len(settings.weights) > len(settings.backbones):
+        raise InputError("There are more --weights than backbones. Give one for each, in the same order.")
+    if settings.machine.decoder == "decord" and not find_spec("decord"):
+        raise missing_extra("--decoder decord", "decord")
+    asked = (
+        LazyModel(name, place, settings.views) for name, place in zip_longest(settings.backbones, settings.weights)
+    )
+    models = list({model.backbone.name: model for model in reversed(list(asked))}.values())[::-1]
+    for model in models:
+        model.patch_tokens = settings.patch_tokens and model.backbone.family == "xclip"
+    if settings.patch_tokens and not any(model.patch_tokens for model in models):
+        raise InputError("Patch tokens serve X-CLIP's own classifier. Leave out --patch-tokens, or add an X-CLIP.")
+    return models

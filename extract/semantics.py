@@ -9,20 +9,19 @@ from pathlib import Path
 import numpy as np
 
 from gil.cache_format import published, schema
-from gil.cache_format.errors import InputError, WeightsError
+from gil.cache_format.errors import InputError
 from gil.cache_format.names import class_key, some_of
 from gil.cache_format.reader import Store, find_stores
 from gil.cache_format.schema import TextVectors, Vectors
 from gil.cache_format.writer import open_writer
-from gil.extract.backbones import get_backbone
-from gil.extract.class_texts import ClassTexts, TextEncoder, describe_classes, list_class_texts, spoken_name
+from gil.extract.class_texts import ClassTexts, describe_classes, list_class_texts, spoken_name
+from gil.extract.lazy_model import LazyModel, name_backbone
 from gil.extract.semantic_files import read_class_vectors, read_descriptions
 from gil.extract.sentence_encoder import SENTENCE_MODEL, SentenceEncoder
-from gil.extract.weights import find_weights
 from gil.extract.word_vectors import read_word2vec_file
+from gil.extract.xclip_classifier import add_xclip_logits
 
-_BUILT_IN = (schema.NAMES, schema.DESCRIPTIONS)
-_SOURCES = (*_BUILT_IN, "sentence", *published.TEXT_SETS)
+_SOURCES = (*schema.BUILT_IN_SOURCES, "sentence", *published.TEXT_SETS)
 _TABLES = (".csv", ".tsv")
 _WORD2VEC = (".bin", ".vec", ".txt", ".gz")
 
@@ -53,17 +52,7 @@ def add_semantics(settings: SemanticSettings, note: Callable[[str], None] = lamb
         )
     name = _stored_name(settings)
 
-    @cache
-    def load_encoder(backbone: str, weights_sha256: str | None) -> TextEncoder:
-        from gil.extract.pretrained import load_pretrained
-
-        weights = find_weights(get_backbone(backbone), settings.weights)
-        if weights_sha256 not in (None, weights.sha256):
-            raise WeightsError(
-                f"The {backbone} stores were made with other weights than {weights.folder}. Give those as --weights."
-            )
-        return load_pretrained(get_backbone(backbone), weights)
-
+    load_model = cache(lambda backbone: LazyModel(backbone, settings.weights))
     load_sentence_encoder = cache(lambda: SentenceEncoder(settings.sentence_model))
     passed_over = []
     paths = find_stores(settings.cache, settings.backbone, settings.dataset)
@@ -77,11 +66,12 @@ def add_semantics(settings: SemanticSettings, note: Callable[[str], None] = lamb
             if isinstance(found, TextVectors):
                 text = found
             elif settings.sentence_encoder:
-                text = found.encode(load_sentence_encoder())
-                about = f"{found.summary}, through {settings.sentence_model} in place of sen2vec"
-                text = TextVectors(text.vectors, text.about | {"about": about, "aligned": False})
+                about = found.about_through(f"{settings.sentence_model} in place of sen2vec")
+                text = TextVectors(found.encode(load_sentence_encoder()), about)
             else:
-                text = found.encode(load_encoder(store.backbone, store.provenance.encoder.get("weights_sha256")))
+                model = load_model(name_backbone(store, settings.backbone))
+                model.require_weights_of(store)
+                text = model.encode_texts(found)
             writer.write_text(name, text)
             note(f"{store}: added {name} ({text.about['about']}).")
     if len(passed_over) == len(paths):
@@ -93,13 +83,25 @@ def add_semantics(settings: SemanticSettings, note: Callable[[str], None] = lamb
     return name
 
 
+def add_xclip_classifier(settings: SemanticSettings, note: Callable[[str], None]) -> None:
+    """For stores whose patch tokens came by import or by merging; extraction does this by itself."""
+    stores = map(Store, find_stores(settings.cache, settings.backbone, settings.dataset))
+    if not (chosen := [store for store in stores if schema.PATCH_FEATURES in store.vector_shapes]):
+        raise InputError(f"No store in {settings.cache} has patch tokens. Extract with --patch-tokens.")
+    for store in chosen:
+        store.require_finished()
+        with open_writer(store.path) as writer:
+            add_xclip_logits(writer, LazyModel(store.backbone, settings.weights))
+        note(f"{store}: gil-train will show X-CLIP's classifier.")
+
+
 def _stored_name(settings: SemanticSettings) -> str:
     is_file = settings.source.lower() not in _SOURCES
     stem = re.sub(r"\W", "_", Path(settings.source).name.partition(".")[0].lower())
-    default = f"own_{stem}" if is_file and stem in _BUILT_IN else stem
+    default = f"own_{stem}" if is_file and stem in schema.BUILT_IN_SOURCES else stem
     name = settings.name or default + "_sentence" * settings.sentence_encoder
     is_built_in = name == settings.source.lower() and not settings.sentence_encoder
-    if not re.fullmatch(r"\w{1,100}", name) or (name.lower() in _BUILT_IN and not is_built_in):
+    if not re.fullmatch(r"\w{1,100}", name) or (name.lower() in schema.BUILT_IN_SOURCES and not is_built_in):
         raise InputError(f"{name!r} cannot name this source. Give --name some other letters, digits and '_'.")
     return name
 
@@ -107,7 +109,7 @@ def _stored_name(settings: SemanticSettings) -> str:
 def _find(settings: SemanticSettings, store: Store, note: Callable[[str], None]) -> ClassTexts | TextVectors | None:
     """The source's texts or vectors for a store's classes; None if it has none of them."""
     source, file, classes = settings.source.lower(), Path(settings.source), store.classes
-    if source in _BUILT_IN:
+    if source in schema.BUILT_IN_SOURCES:
         return list_class_texts(store.dataset, classes)[source]
     if source in published.TEXT_SETS and store.dataset not in published.TEXT_SETS[source]:
         return None

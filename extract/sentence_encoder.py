@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gil.cache_format.errors import InputError, WeightsError
+from gil.cache_format.errors import WeightsError, first_line, missing_extra
 
 SENTENCE_MODEL = "sentence-transformers/all-mpnet-base-v2"
 
@@ -10,21 +10,20 @@ SENTENCE_MODEL = "sentence-transformers/all-mpnet-base-v2"
 class SentenceEncoder:
     def __init__(self, model: str) -> None:
         """`model` is a name on the Hugging Face hub, or a folder."""
-        from gil.extract.pretrained import silence_transformers
-
         try:
             from sentence_transformers import SentenceTransformer
         except ImportError:
-            raise InputError(
-                "The sentence encoder is an extra. In GIL's folder, run: pip install '.[sentence]'"
-            ) from None
-        silence_transformers()
+            raise missing_extra("The sentence encoder", "sentence") from None
+        import transformers
+
+        transformers.logging.set_verbosity_error()
+        transformers.logging.disable_progress_bar()
         try:
             self._model = SentenceTransformer(model, device="cpu")
         except Exception as error:  # the hub passes on the errors of whichever HTTP client it uses
-            cause = str(error).strip().partition("\n")[0]
             raise WeightsError(
-                f"{model} could not be loaded ({cause}). Check the connection, or give --sentence-model a folder."
+                f"{model} could not be loaded ({first_line(error)}). Check the connection, or give --sentence-model a"
+                " folder."
             ) from error
 
     def fits(self, text: str) -> bool:

@@ -1,113 +1,143 @@
-"""Clips flow from the decoders through the encoder to the store, with a bounded number in between."""
+"""Clips flow from this machine's decoders through its encoders, with a bounded number in between."""
 
-import time
+import os
+import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
-from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from gil.cache_format import schema
 from gil.cache_format.schema import Vectors
-from gil.cache_format.writer import Writer
-from gil.extract.backbones import Preprocessing
-from gil.extract.decode import Decoded
+from gil.extract.decode import Decoded, Request
+from gil.extract.frames import Pixels
+from gil.extract.lazy_model import LazyModel
+from gil.extract.sources import Source
 from gil.extract.workers import DecoderPool
 
 if TYPE_CHECKING:
-    from gil.extract.encoder import Encoder
+    from gil.extract.encoder import Encoded, Encoder
+    from gil.extract.lanes import Lanes
 
 T = TypeVar("T")
-_DECODED_AHEAD = 256  # 300 MB of pixels; enough to keep the decoders busy while the model loads
-_SAVE_EVERY_SECONDS = 5  # the most work that a kill can cost
+_DECODED_BYTES = 300 * 10**6  # enough to keep the decoders busy while the model loads
+_MOST_WORKERS = 32  # about 80 MB each
+
+
+@dataclass(frozen=True)
+class Machine:
+    """How a machine is to work. None of it changes what a vector is."""
+
+    precision: str = "auto"
+    device: str = "auto"
+    workers: int | None = None
+    decoder: str = "pyav"
+    clip_timeout: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    source: Source
+    rows: dict[int, int]  # the number of each model that is to encode it -> its row in that model's store
 
 
 @dataclass(frozen=True)
 class Outcome:
-    checksum: str = ""
-    precision: str = ""
+    model: int
+    row: int
     error: str = ""
-    vectors: tuple[Vectors, Vectors] | None = None  # [width] and [frames, width]; None if the clip failed
+    checksum: str = ""
+    vectors: dict[str, Vectors] = field(default_factory=dict)  # none if the clip failed
+    run: dict[str, Any] = field(default_factory=dict)  # how it was encoded
 
 
-@contextmanager
-def decoding(paths: Iterable[Path], preprocessing: Preprocessing, workers: int) -> Iterator[Iterator[Decoded]]:
-    """Start decoding at once, and yield the clips in order."""
-    pool, threads = DecoderPool(workers, preprocessing), ThreadPoolExecutor(workers)
-    try:
-        futures = _ahead((threads.submit(pool.decode, path) for path in paths), _DECODED_AHEAD)
-        yield (future.result() for future in futures)
-    finally:
-        threads.shutdown(wait=False, cancel_futures=True)
-        pool.close()
+class Extractor:
+    """Decodes each clip once, for all the models that want it. Several threads may `run` at a time."""
+
+    def __init__(
+        self,
+        models: Sequence[LazyModel],
+        machine: Machine,
+        most_clips: int,
+        note: Callable[[str], None] = lambda _: None,
+        cores: int | None = None,
+    ) -> None:
+        self._models, self._machine, self._note, self._cores = models, machine, note, cores
+        self._preprocessings = [model.backbone.preprocessing for model in models]
+        self._workers = min(machine.workers or min(cores or count_cores(), _MOST_WORKERS), most_clips)
+        self._pool = DecoderPool(self._workers, machine.clip_timeout)
+        self._threads = ThreadPoolExecutor(self._workers)
+        self._lock = threading.Lock()
+        self._lanes: Lanes | None = None
+        self._encoders: dict[int, Encoder] = {}
+        self._clip_pixels = sum(each.sampled * each.size**2 for each in self._preprocessings)
+
+    def run(self, tasks: Iterable[Task]) -> Iterator[list[Outcome]]:
+        """The outcomes of each task, in order. Decoding starts at once, and so goes on while torch loads."""
+        futures = (self._threads.submit(self._decode, task) for task in tasks)
+        ahead = _ahead(futures, max(_DECODED_BYTES // (3 * self._clip_pixels), 2 * self._workers))
+        return self._encode_all(future.result() for future in ahead)
+
+    def close(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        self._pool.close()
+        if self._lanes:
+            self._lanes.close()
+
+    def _decode(self, task: Task) -> tuple[Task, Decoded]:
+        wanted = tuple(self._preprocessings[model] for model in task.rows)
+        return task, self._pool.decode(Request(task.source, wanted, self._machine.decoder))
+
+    def _encode_all(self, clips: Iterator[tuple[Task, Decoded]]) -> Iterator[list[Outcome]]:
+        from gil.extract.lanes import Lanes
+
+        with self._lock:
+            self._lanes = lanes = self._lanes or Lanes(self._machine.device, self._cores)
+
+        def submit(batch: list[tuple[Task, Decoded]]) -> tuple[Any, dict[int, "Future[list[Encoded]]"]]:
+            pixels: dict[int, list[Pixels]] = {}
+            for task, decoded in batch:
+                for model, of_model in zip(task.rows, decoded.pixels, strict=False):
+                    pixels.setdefault(model, []).append(of_model)
+            return batch, {
+                model: self._get_encoder(model, lanes, each[0]).submit(each) for model, each in pixels.items()
+            }
+
+        batches = iter(lambda: list(islice(clips, lanes.batch_size(self._clip_pixels))), [])
+        for batch, futures in _ahead(map(submit, batches), 2 * lanes.count):
+            encoded = {model: iter(future.result()) for model, future in futures.items()}
+            for task, decoded in batch:
+                yield [
+                    Outcome(model, row, decoded.error)
+                    if decoded.error
+                    else self._judge(model, row, decoded.checksum, next(encoded[model]))
+                    for model, row in task.rows.items()
+                ]
+
+    def _get_encoder(self, model: int, lanes: "Lanes", clip: Pixels) -> "Encoder":
+        """It is set up on the first clip that decodes, which its precision is checked on."""
+        from gil.extract.encoder import Encoder
+
+        with self._lock:
+            if model not in self._encoders:
+                self._encoders[model] = Encoder(self._models[model], lanes, clip, self._machine.precision, self._note)
+            return self._encoders[model]
+
+    def _judge(self, model: int, row: int, checksum: str, vectors: "Encoded") -> Outcome:
+        run = self._encoders[model].run
+        # All but the video vector are stored in half precision. NaN fails the comparison too.
+        if all(
+            np.abs(each).max() < np.finfo(np.float16 if each.ndim > 1 else each.dtype).max for each in vectors.values()
+        ):
+            return Outcome(model, row, checksum=checksum, vectors=vectors, run=run)
+        return Outcome(model, row, f"not finite in {run['precision']}: use --precision fp32 --retry-failed")
 
 
-def encode_all(clips: Iterator[Decoded], encoder: "Encoder") -> Iterator[Outcome]:
-    """One outcome for each clip, in order."""
-
-    def submit(batch: list[Decoded]) -> tuple[list[Decoded], Future[tuple[Vectors, Vectors]] | None]:
-        pixels = [clip.pixels for clip in batch if clip.pixels is not None]
-        return batch, encoder.submit(pixels) if pixels else None
-
-    batches = iter(lambda: list(islice(clips, encoder.batch_size)), [])
-    for batch, future in _ahead(map(submit, batches), 2 * encoder.lanes):
-        encoded = zip(*(future.result() if future else ()), strict=True)
-        for clip in batch:
-            if clip.pixels is None:
-                yield Outcome(error=clip.error)
-                continue
-            video, frames = next(encoded)
-            if np.isfinite(video).all():
-                yield Outcome(clip.checksum, encoder.precision, vectors=(video, frames))
-            else:
-                yield Outcome(error=f"not finite in {encoder.precision}: use --precision fp32 --retry-failed")
-
-
-@contextmanager
-def saving(writer: Writer) -> Iterator[Callable[[int, Outcome], None]]:
-    """Yield `add(row, outcome)`. What was added is saved every few seconds, and when the run ends or stops."""
-    waiting: dict[int, Outcome] = {}
-    last_saved = time.monotonic()
-
-    def save() -> None:
-        nonlocal last_saved
-        if waiting:
-            _write(writer, waiting)
-        waiting.clear()
-        last_saved = time.monotonic()
-
-    def add(row: int, outcome: Outcome) -> None:
-        waiting[row] = outcome
-        if time.monotonic() - last_saved > _SAVE_EVERY_SECONDS:
-            save()
-
-    try:
-        yield add
-    finally:
-        save()
-
-
-def _write(writer: Writer, outcomes: dict[int, Outcome]) -> None:
-    columns = {
-        "checksum": [outcome.checksum for outcome in outcomes.values()],
-        "precision": [outcome.precision for outcome in outcomes.values()],
-        "error": [outcome.error for outcome in outcomes.values()],
-        "status": [schema.DONE if outcome.vectors else schema.FAILED for outcome in outcomes.values()],
-    }
-    pairs = [outcome.vectors for outcome in outcomes.values() if outcome.vectors]
-    writer.write_rows(
-        np.array(list(outcomes)),
-        {name: np.array(values, dtype=object) for name, values in columns.items()},
-        {
-            "features": np.array([pair[0] for pair in pairs]),
-            "frame_features": np.array([pair[1] for pair in pairs]),
-        },
-    )
+def count_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _ahead(items: Iterator[T], count: int) -> Iterator[T]:

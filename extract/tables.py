@@ -10,9 +10,12 @@ from gil.cache_format.names import class_key
 
 Row = tuple[int, dict[str, str]]  # line number, column -> value
 _HEADER_WITHIN_ROWS = 20
+_MOST_BYTES = 10**9
 
 
 def read_text(file: Path) -> str:
+    if file.stat().st_size > _MOST_BYTES:
+        raise InputError(f"{file} is over 1 GB, which is the limit for a list. Split it, or move it out of the folder.")
     try:
         return file.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:

@@ -3,43 +3,63 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from gil.cache_format.errors import WeightsError
+from gil.cache_format.errors import WeightsError, first_line
 from gil.cache_format.files import file_checksum
 from gil.extract.backbones import Backbone
 from gil.extract.memo import remembered
 
-# family -> (the weights' possible file names, best first; the other files that loading needs)
+_TRANSFORMERS = ("model.safetensors", "pytorch_model.bin")
+_OPEN_CLIP = (("open_clip_model.safetensors", "open_clip_pytorch_model.bin"), ("open_clip_config.json",))
+# family -> (the weights' possible file names, best first; the configuration, then other files that loading needs)
 _FILES = {
-    "xclip": (
-        ("model.safetensors", "pytorch_model.bin"),
-        ("config.json", "preprocessor_config.json", "tokenizer.json", "tokenizer_config.json"),
-    ),
-    "clip": (("open_clip_model.safetensors", "open_clip_pytorch_model.bin"), ("open_clip_config.json",)),
+    "xclip": (_TRANSFORMERS, ("config.json", "preprocessor_config.json", "tokenizer.json", "tokenizer_config.json")),
+    "siglip": (_TRANSFORMERS, ("config.json", "preprocessor_config.json", "tokenizer.json")),
+    "florence": (_TRANSFORMERS, ("config.json",)),
+    "timm": (_TRANSFORMERS, ("config.json",)),
+    "clip": _OPEN_CLIP,
+    "open_clip": _OPEN_CLIP,
 }
 
 
 @dataclass(frozen=True)
 class Weights:
-    folder: Path
+    file: Path
+    config: Path
     sha256: str
-    origin: str  # `repository@commit`, or "local folder"
+    origin: str  # `repository@commit`, or a kind of local file
+
+    @property
+    def folder(self) -> Path:
+        return self.file.parent
+
+    @property
+    def is_local(self) -> bool:
+        return "@" not in self.origin
 
 
-def find_weights(backbone: Backbone, folder: Path | None = None) -> Weights:
-    """The files in `folder`, or else those of the hub, which are downloaded on first use."""
-    candidates, companions = _FILES[backbone.family]
-    if folder is None:
-        folder = _download(backbone)
-        origin = f"{backbone.repository}@{folder.name}"
-    else:
-        origin = "local folder"
+def find_weights(backbone: Backbone, place: Path | None = None) -> Weights:
+    """The files at `place`, or else those of the hub, which are downloaded on first use."""
+    if backbone.family not in _FILES:  # a single checkpoint, which is not on the hub
+        if not place or not place.is_file():
+            raise WeightsError(
+                f"{backbone.name} needs its authors' checkpoint. Download it by the link at {backbone.repository}, "
+                "and give that file as --weights."
+            )
+        return Weights(place, place, _remembered_checksum(place), "local file")
+    candidates, (config, *_) = _FILES[backbone.family]
+    folder = place or _download(backbone)
     file = next((folder / name for name in candidates if (folder / name).is_file()), folder / candidates[0])
-    for needed in (file, folder / companions[0]):
+    for needed in (file, folder / config):
         if not needed.is_file():
             raise WeightsError(f"There is no file {needed}. --weights takes a copy of {_page(backbone)}.")
+    origin = "local folder" if place else f"{backbone.repository}@{folder.name}"
+    return Weights(file, folder / config, _remembered_checksum(file), origin)
+
+
+def _remembered_checksum(file: Path) -> str:
     stat = file.stat()
     key = ["sha256", str(file.resolve()), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
-    return Weights(folder, remembered(key, lambda: file_checksum(file)), origin)
+    return remembered(key, lambda: file_checksum(file))
 
 
 def _download(backbone: Backbone) -> Path:
@@ -65,7 +85,7 @@ def _download(backbone: Backbone) -> Path:
             except RemoteEntryNotFoundError:
                 fetch(fallback, folder.name)
     except Exception as error:  # the hub passes on the errors of whichever HTTP client it uses
-        cause = str(error.__cause__ or error).strip().partition("\n")[0]
+        cause = first_line(error.__cause__ or error)
         raise WeightsError(
             f"The weights of {backbone.name} could not be downloaded ({cause}). Check the connection, "
             f"or copy {_page(backbone)} into a folder and give it as --weights."

@@ -1,38 +1,40 @@
-"""Decoding in worker processes, so that a crash or a hang in native code costs one clip."""
+"""Decoding in worker processes, so that a crash or a hang in native code costs one clip.
 
-import multiprocessing
+They are plain subprocesses: multiprocessing cannot start any under a Dask worker or an unguarded script.
+"""
+
+import os
+import pickle
 import queue
-import signal
+import subprocess
+import sys
+import threading
 from collections.abc import Callable
 from contextlib import suppress
-from multiprocessing.connection import Connection
-from multiprocessing.process import BaseProcess
-from pathlib import Path
+from typing import IO, cast
 
-from gil.extract.backbones import Preprocessing
-from gil.extract.decode import Decoded, decode_clip
+from gil.cache_format.errors import GilError
+from gil.extract.decode import Decoded, Request, decode_clip
 
-Decode = Callable[[Path, Preprocessing], Decoded]
-
-
-def deadline_seconds(path: Path) -> float:
-    """Far above what a sound file of this size takes on a busy machine."""
-    return 120 + 5 * path.stat().st_size / 2**20
+Decode = Callable[[Request], Decoded]
 
 
 class DecoderPool:
     """`decode` may be called from several threads, and blocks until a worker has answered."""
 
-    def __init__(self, size: int, preprocessing: Preprocessing, decode: Decode = decode_clip) -> None:
-        self._workers = [_Worker(preprocessing, decode) for _ in range(size)]
+    def __init__(self, size: int, timeout: float | None = None, decode: Decode = decode_clip) -> None:
+        self._timeout = timeout
+        self._workers = [_Worker(decode) for _ in range(size)]
         self._idle: queue.SimpleQueue[_Worker] = queue.SimpleQueue()
         for worker in self._workers:
             self._idle.put(worker)
 
-    def decode(self, path: Path) -> Decoded:
+    def decode(self, request: Request) -> Decoded:
+        # Far above what a sound file of this size takes on a busy machine.
+        deadline = self._timeout or 120 + 5 * request.source.stamp()[0] / 2**20
         worker = self._idle.get()
         try:
-            return worker.decode(path)
+            return worker.decode(request, deadline)
         finally:
             self._idle.put(worker)
 
@@ -42,50 +44,85 @@ class DecoderPool:
 
 
 class _Worker:
-    def __init__(self, preprocessing: Preprocessing, decode: Decode) -> None:
-        self._job = (preprocessing, decode)
-        self._closed = self._ready = False
+    def __init__(self, decode: Decode) -> None:
+        self._decode, self._closed, self._lock = decode, False, threading.Lock()
+        self._ready = False
         self._start()
 
-    def decode(self, path: Path) -> Decoded:
-        try:
-            deadline = deadline_seconds(path)
-        except OSError as error:
-            return Decoded(None, error=f"unreadable: {error.strerror}")
+    def decode(self, request: Request, deadline: float) -> Decoded:
         if not self._ready:
-            # A worker that cannot even start is a fault of the program, and no clip is to blame.
-            self._ready = self._connection.recv()
+            # A worker that cannot even start is a fault of the installation, and no clip is to blame.
+            self._ready = bool(self._answers.read(1))
+            if not self._ready:
+                raise GilError("A decoding process could not start. Check the free memory, and that `av` imports.")
+        late = threading.Event()
+
+        def give_up() -> None:
+            late.set()
+            self._process.kill()
+
+        timer = threading.Timer(deadline, give_up)
+        timer.start()
         try:
-            self._connection.send(path)
-            if self._connection.poll(deadline):
-                return self._connection.recv()
-            reason = f"timed out: not decoded in {deadline:.0f} s"
-        except (EOFError, OSError):
-            reason = "the decoder crashed"
-        self._process.kill()
-        self._process.join()
-        if not self._closed:
-            self._start()
-        return Decoded(None, error=reason)
+            pickle.dump((self._decode, request), self._requests)
+            self._requests.flush()
+            decoded: Decoded | None = pickle.load(self._answers)
+        except (EOFError, OSError, ValueError, pickle.UnpicklingError):
+            decoded = None
+        timer.cancel()
+        timer.join()
+        if late.is_set() or not decoded:
+            with self._lock:
+                self._stop()
+                if not self._closed:
+                    self._start()
+        reason = f"timed out: not decoded in {deadline:.0f} s" if late.is_set() else "the decoder crashed"
+        return decoded or Decoded(error=reason)
 
     def close(self) -> None:
-        self._closed = True
-        self._process.kill()
-        self._process.join()
+        with self._lock:
+            self._closed = True
+            self._stop()
 
     def _start(self) -> None:
-        # Not forked: the parent has threads, and may have a GPU context.
-        context = multiprocessing.get_context("spawn")
-        self._connection, theirs = context.Pipe()
-        self._process: BaseProcess = context.Process(target=_serve, args=(theirs, *self._job), daemon=True)
-        self._process.start()
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "OMP_NUM_THREADS": "1"},
+            start_new_session=True,  # Ctrl-C is the parent's to handle
+        )
+        self._requests, self._answers = cast(IO[bytes], self._process.stdin), cast(IO[bytes], self._process.stdout)
         self._ready = False
-        theirs.close()
+
+    def _stop(self) -> None:
+        self._process.kill()
+        self._process.wait()
+        with suppress(OSError):
+            self._requests.close()
+        self._answers.close()
 
 
-def _serve(connection: Connection, preprocessing: Preprocessing, decode: Decode) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
-    with suppress(EOFError, ConnectionError):  # the parent is gone
-        connection.send(True)
-        while True:
-            connection.send(decode(connection.recv(), preprocessing))
+def _serve() -> None:
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # nothing that a library prints gets among the answers
+    jobs: queue.SimpleQueue[tuple[Decode, Request]] = queue.SimpleQueue()
+
+    def listen() -> None:
+        try:
+            while True:
+                jobs.put(pickle.load(sys.stdin.buffer))
+        finally:  # the parent is gone: end at once, even in the middle of a clip
+            os._exit(0)
+
+    threading.Thread(target=listen, daemon=True).start()
+    answers.write(b"!")
+    while True:
+        answers.flush()
+        decode, request = jobs.get()
+        pickle.dump(decode(request), answers, protocol=5)
+
+
+if __name__ == "__main__":
+    _serve()

@@ -3,7 +3,8 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
-from support import save_random_weights, write_video
+from random_weights import save_random_weights
+from support import write_video
 
 from gil.extract.backbones import BACKBONES
 
@@ -32,6 +33,12 @@ def videos(tmp_path):
     for index in range(8):
         write_video(tmp_path / "videos" / ("jump", "run", "sit", "wave")[index // 2] / f"{index}.mp4", seed=index)
     return tmp_path / "videos"
+
+
+@pytest.fixture
+def options(videos, weights):
+    """For gil-extract. They make cache/xclip-b32/own.zarr."""
+    return "--dataset", "own", "--videos", videos, "--weights", weights, "--workers", 1
 
 
 @pytest.fixture(scope="session")

@@ -1,7 +1,9 @@
-"""Generated videos, weights and stores, and a way to run the commands."""
+"""Generated videos and stores, and a way to run the commands."""
 
-import json
+import subprocess
+import sys
 import threading
+import time
 from contextlib import contextmanager
 from http.server import ThreadingHTTPServer
 from pathlib import Path
@@ -63,67 +65,26 @@ def write_video(path, seed=0, frames=12, codec="mpeg4", options=None, prepare=la
     return path
 
 
-def save_random_weights(backbone, folder, seed=0, **vision):
-    """The backbone's patch size, frames and vector width, in two narrow layers unless `vision` says otherwise."""
-    import torch
-
-    torch.manual_seed(seed)
-    folder.mkdir(exist_ok=True)
-    (_save_xclip if backbone.family == "xclip" else _save_open_clip)(backbone, folder, **vision)
-    return folder
-
-
-def _stir(model):
-    """Fresh norms and biases are ones and zeros, which would hide a mistake in using them."""
-    import torch
-
-    for parameter in model.parameters():
-        if parameter.ndim == 1:
-            parameter.data += 0.1 * torch.randn_like(parameter)
-    return model
+def contents(path=Path("cache/xclip-b32/own.zarr")):
+    """All that a sound store holds, for comparing two."""
+    store = Store(Path(path))
+    store.verify()
+    vectors = [store.read_vectors(store.rows_with("done"), name) for name in store.vector_shapes]
+    vectors += [store.read_text(source).vectors for source in store.sources]
+    return {name: column.tolist() for name, column in store.table.items()}, [each.tobytes() for each in vectors]
 
 
-def _save_xclip(backbone, folder, **sizes):
-    import tokenizers
-    import transformers
-
-    layers = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "num_attention_heads": 4}
-    vision = {"patch_size": backbone.patch, "mit_hidden_size": backbone.width, "mit_intermediate_size": 64} | sizes
-    config = transformers.XCLIPConfig(
-        text_config=layers | {"vocab_size": 258},
-        vision_config=layers | vision,
-        projection_dim=backbone.width,
-        prompt_layers=1,
-    )
-    _stir(transformers.XCLIPModel(config)).save_pretrained(folder)
-    alphabet = [*sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet()), "<start>", "<end>"]
-    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE({token: i for i, token in enumerate(alphabet)}, []))
-    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel()
-    tokenizer.post_processor = tokenizers.processors.TemplateProcessing(
-        "<start> $A <end>", special_tokens=[("<start>", 256), ("<end>", 257)]
-    )
-    transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, pad_token="<end>").save_pretrained(folder)
-    processor = {
-        "image_processor_type": "VideoMAEImageProcessor",
-        "processor_class": "XCLIPProcessor",
-        "image_mean": backbone.preprocessing.mean,
-        "image_std": backbone.preprocessing.std,
-    }
-    (folder / "preprocessor_config.json").write_text(json.dumps(processor))
+def start(command, *arguments, **options):
+    """A command in a process of its own."""
+    launch = f"from gil.cli.{command} import app; app()"
+    return subprocess.Popen([sys.executable, "-c", launch, *map(str, arguments)], text=True, **options)
 
 
-def _save_open_clip(backbone, folder):
-    import open_clip
-    from safetensors.torch import save_file
-
-    config = {
-        "embed_dim": backbone.width,
-        "quick_gelu": True,
-        "vision_cfg": {"image_size": 224, "layers": 2, "width": 128, "patch_size": backbone.patch},
-        "text_cfg": {"context_length": 77, "vocab_size": 49408, "width": 32, "heads": 2, "layers": 2},
-    }
-    save_file(_stir(open_clip.CLIP(**config)).state_dict(), folder / "open_clip_model.safetensors")
-    (folder / "open_clip_config.json").write_text(json.dumps({"model_cfg": config}))
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
 
 
 def cosines(first, second):

@@ -61,7 +61,7 @@ def test_verify_finds_damage(store, damage, chunk):
 
 def test_a_lost_chunk_is_never_served(store):
     (store.path / "features/c.1.0").unlink()
-    assert store.find_damaged_rows().tolist() == list(range(16, 32))
+    assert store.find_damaged(np.arange(120)).tolist() == list(range(16, 32))
     assert "16.mp4" in refusal("train")
 
 
@@ -90,6 +90,13 @@ def test_a_crash_while_swapping_loses_nothing(store):
     with writer.open_writer(store.path):
         assert snapshot("cache") == before
         assert not list(store.path.parent.glob(".*.partial"))
+
+
+def test_a_reader_notices_a_rebuild(store):
+    labels = store.column("label")
+    make_store(**make_vectors(seed=1), frames=np.ones((120, 8, 24)))
+    with pytest.raises(CacheError, match="rewritten"):
+        store.read_vectors(np.flatnonzero(labels == "class01"))
 
 
 def test_one_writer_at_a_time(store):

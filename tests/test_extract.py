@@ -6,33 +6,19 @@ import sys
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 
-import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import refusal, run, save_random_weights, serve, snapshot, write_video
+from random_weights import save_random_weights
+from support import contents, refusal, run, serve, snapshot, write_video
 
 from gil.cache_format.reader import Store
 from gil.extract import pipeline, pretrained
 from gil.extract.backbones import BACKBONES
 from gil.extract.pipeline import ExtractSettings, extract
+from gil.extract.streaming import Machine
 
 STORE = Path("cache/xclip-b32/own.zarr")
-
-
-@pytest.fixture
-def options(videos, weights):
-    return "--dataset", "own", "--videos", videos, "--weights", weights, "--workers", 1
-
-
-def contents(path=STORE):
-    store = Store(path)
-    store.verify()
-    done = store.rows_with("done")
-    vectors = [store.read_vectors(done, name) for name in store.vector_shapes] + [
-        store.read_text("descriptions").vectors
-    ]
-    return {name: column.tolist() for name, column in store.table.items()}, [each.tobytes() for each in vectors]
 
 
 def test_videos_to_results(options):
@@ -45,7 +31,7 @@ def test_a_second_run_loads_and_changes_nothing(options, monkeypatch):
     run("extract", *options)
     before = snapshot("cache")
     monkeypatch.delattr(pretrained, "load_pretrained")
-    monkeypatch.delattr(pipeline, "decoding")
+    monkeypatch.delattr(pipeline, "Extractor")
     assert "0 encoded, 8 kept" in run("extract", *options)
     assert snapshot("cache") == before
 
@@ -71,8 +57,11 @@ def test_any_history_ends_as_a_fresh_extraction(weights, steps):
 
     def go(cache, **hooks):
         return extract(
-            ExtractSettings("own", videos=Path("videos"), cache=Path(cache), weights=weights, workers=1), **hooks
-        )
+            ExtractSettings(
+                "own", videos=Path("videos"), cache=Path(cache), weights=(weights,), machine=Machine(workers=1)
+            ),
+            **hooks,
+        )[0]
 
     def interrupt(*_):
         raise KeyboardInterrupt
@@ -93,18 +82,12 @@ def test_any_history_ends_as_a_fresh_extraction(weights, steps):
     assert contents(go("cache").store.path) == contents(go("fresh").store.path)
 
 
-def test_a_damaged_chunk_is_redone(options):
-    run("extract", *options)
-    before = contents()
-    (STORE / "features/c.0.0").write_bytes(b"torn")
-    run("extract", *options)
-    assert contents() == before
-
-
 def test_a_bad_clip_is_recorded_and_the_run_goes_on(options, videos):
     (videos / "jump/0.mp4").write_bytes(b"")
     assert "jump/0.mp4: unreadable" in run("extract", *options)
     assert Store(STORE).table["status"].tolist() == ["failed"] + ["done"] * 7
+    assert "--strict" in refusal("extract", *options, "--strict")
+    assert "jump/0.mp4" in run("cache", "info", "--failed")
     assert "1 clips are missing" in run("train", "--seeds", 1)
     write_video(videos / "jump/0.mp4")
     assert "8 clips of 4 classes (1 encoded" in run("extract", *options)
@@ -135,8 +118,9 @@ def test_refusals_damage_nothing(options, tmp_path):
     other_weights = save_random_weights(BACKBONES["xclip-b32"], tmp_path / "other", seed=1)
     write_video(Path("elsewhere/kick/1.mp4"), seed=99)
     Path("empty").mkdir()
+    assert "weights_sha256 is" in refusal("extract", *options[:4], "--weights", other_weights)
     for change, message in (
-        (("--weights", other_weights), "weights_sha256 is"),
+        (("--weights", other_weights), "more --weights than backbones"),
         (("--videos", "elsewhere"), "--prune"),
         (("--videos", "nowhere"), "no folder nowhere"),
         (("--videos", "empty"), "no videos in empty"),
@@ -175,12 +159,3 @@ def test_weights_that_cannot_be_downloaded(videos, tmp_path):
     assert result.stderr.startswith("Error: The weights of xclip-b32 could not be downloaded")
     assert result.stderr.count("\n") == 1
     assert not Path("cache").exists()
-
-
-def test_the_benchmark_compares_like_with_like(videos, weights):
-    report = json.loads(
-        run("bench", "speed", "--dataset", "own", "--videos", videos, "--weights", weights, "--clips", 3, "--json")
-    )
-    assert report["clips"] == 3
-    assert report["worst_cosine"] > 0.999
-    assert np.isclose(report["ratio"], report["recipe"]["seconds"] / report["gil"]["seconds"])

@@ -6,8 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gil.cache_format.errors import InputError
+from gil.extract import listing as listing_module
 from gil.extract.datasets import list_dataset
 from gil.extract.listing import Clip, first_per_class
+from gil.extract.sources import Source
 
 
 def touch(root, *names):
@@ -63,7 +65,10 @@ def test_tables_as_people_save_them(text):
         (b"path,label\na.mp4,run,fast\n", "line 2"),
         (b'path,label\na.mp4,"run\nb.mp4,sit\n', "quotes"),
         (b"path,label,split\na.mp4,run,7\n", "line 2"),
-        (b"path,label,start\na.mp4,run,3\n", "encoded whole"),
+        (b"path,label,start,end\na.mp4,run,3,2\n", "line 2: the end, 2, is not after"),
+        (b"path,label,start\na.mp4,run,soon\n", "line 2: 'soon' is not a time"),
+        (b"path;label;start\na.mp4;run;1,234\n", "not a time"),
+        (b"path,label,start_frame\na.mp4,run,30\n", "frame number"),
         (b"path,label\nz.mp4,run\n", "no video that exists"),
         ("path,label\na.mp4,café\n".encode("cp1252"), "UTF-8"),
     ],
@@ -72,6 +77,27 @@ def test_bad_tables(content, message):
     (file := touch("v", "a.mp4") / "clips.csv").write_bytes(content)
     with pytest.raises(InputError, match=message):
         list_dataset("own", file)
+
+
+@pytest.mark.parametrize("times", ["61.5;75", "61,5;75,0", "1:01.5;1:15", "00:01:01,500;00:01:15,000"])
+def test_start_and_end_times(times):
+    (file := touch("v", "a.mp4") / "clips.csv").write_text(f"Path;Label;Start time;End (s)\na.mp4;run;{times}\n")
+    assert list_dataset("own", file).clips == [Clip("a.mp4#t=61.5,75", "run", group="a.mp4")]
+
+
+def test_folders_of_frames():
+    frames = ["run/a/img_9.jpg", "run/a/img_10.JPG", "run/a/flow_x_1.jpg", "run/a/flow_x_2.jpg", "run/a/cover.png"]
+    root = touch("v", *frames, "run/b.mp4", "run/1.jpg", "run/2.jpg", "run/thumbs/1.jpg", "run/thumbs/2.jpg")
+    assert [clip.id for clip in list_dataset("own", root).clips] == ["run/a", "run/b.mp4"]
+    assert [file.name for file in Source(root / "run/a").list_frames()] == ["img_9.jpg", "img_10.JPG"]
+
+
+def test_too_many_clips(monkeypatch):
+    monkeypatch.setattr(listing_module, "_MOST_CLIPS", 1)
+    (file := touch("v", "run/a.mp4", "run/b.mp4") / "clips.txt").write_text("path,label\nrun/a.mp4,x\nrun/b.mp4,x\n")
+    for given_path in (file, file.parent):
+        with pytest.raises(InputError, match="the limit"):
+            list_dataset("own", given_path)
 
 
 def test_ucf101_with_zipped_lists_beside_it():

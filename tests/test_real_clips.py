@@ -6,18 +6,26 @@ from collections import Counter
 from contextlib import closing
 from pathlib import Path
 
+import av
 import numpy as np
 import pytest
+import torch
 from PIL import Image, ImageDraw
-from support import cosines, run, save_random_weights
+from random_weights import encode_with_library, save_random_weights
+from support import cosines, run
+from torch.nn.functional import normalize
 
 from gil.cache_format.reader import Store
 from gil.extract.backbones import BACKBONES
 from gil.extract.datasets import list_dataset
-from gil.extract.decode import count_frames, read_frames, sample_indices
+from gil.extract.decode import Request, count_frames, decode_clip, read_frames, sample_indices
 from gil.extract.encoder import Encoder
 from gil.extract.float_layers import cpu_has
-from gil.extract.pretrained import load_pretrained
+from gil.extract.lanes import Lanes
+from gil.extract.lazy_model import LazyModel
+from gil.extract.packets import read_packets
+from gil.extract.sources import Source
+from gil.extract.video_frames import decode_everything
 from gil.extract.weights import find_weights
 
 pytestmark = pytest.mark.real
@@ -41,21 +49,22 @@ def test_the_reference_vectors(data, precision, mean, worst):
         assert set(store.table["precision"]) == {"int8"}
 
 
-@pytest.mark.parametrize("name", ["xclip-b32", "clip-b32"])
+@pytest.mark.parametrize("name", ["xclip-b32", "clip-b32", "siglip2-b16"])
 def test_footage_unlike_the_calibration_clips(name):
-    cards = []
+    model, cards = LazyModel(name), []
     for text, paper, ink in (
         ("Hello world\nslide 2", "white", "black"),
         ("How to\njuggle", "blue", "yellow"),
         ("", "black", "black"),
     ):
         ImageDraw.Draw(card := Image.new("RGB", (224, 224), paper)).text((10, 90), text, fill=ink, font_size=30)
-        cards.append(np.stack([card] * 8))
-    weights = find_weights(BACKBONES[name])
-    pretrained = load_pretrained(BACKBONES[name], weights)
-    with closing(Encoder(pretrained, weights, cards[-1], device="cpu")) as encoder:
-        fast = encoder.submit(cards).result()[0]
-    assert cosines(fast, [pretrained.encode_reference(card) for card in cards]).min() >= 0.995
+        cards.append(np.stack([card] * model.backbone.preprocessing.frames))
+    with closing(Lanes("cpu")) as lanes:
+        fast = [each["features"] for each in Encoder(model, lanes, cards[-1]).submit(cards).result()]
+    texts = ["A person juggles three balls.", "café"]
+    videos, text_vectors = encode_with_library(model.backbone, model.weights.folder, cards, texts)
+    assert cosines(fast, videos).min() >= 0.995
+    assert cosines(model.text_tower.encode_texts(texts), text_vectors).min() > 0.99999
 
 
 def test_a_vector_does_not_depend_on_the_other_clips(data):
@@ -65,11 +74,49 @@ def test_a_vector_does_not_depend_on_the_other_clips(data):
     assert cosines(together[-2:], alone).min() > 0.99999
 
 
+def sampled_images(path, frames):
+    wanted = sample_indices(count_frames(path), frames)
+    with av.open(str(path)) as container:
+        return [frame.to_image() for index, frame in enumerate(container.decode(video=0)) if index in wanted]
+
+
+def test_siglip_and_timm_match_their_own_preprocessing(data):
+    import timm
+    import transformers
+
+    root, resnet = data / "clips/kinetics400", "timm:resnet18.a1_in1k"
+    store, features = extract("kinetics400", root, "--max-per-class", 1, "--backbone", resnet, backbone="siglip2-b16")
+    folder = find_weights(BACKBONES["siglip2-b16"]).folder
+    model, processor = (
+        each.from_pretrained(folder) for each in (transformers.AutoModel, transformers.AutoImageProcessor)
+    )
+    plain = timm.create_model(f"local-dir:{LazyModel(resnet).weights.folder}", pretrained=True, num_classes=0).eval()
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(plain))
+    other = Store(Path("cache/timm-resnet18.a1_in1k/kinetics400.zarr"))
+    assert not other.read_text("descriptions").aligned
+    with torch.inference_mode():
+        for clip, ours, of_resnet in zip(store.table["clip"], features, other.read_vectors(np.arange(4)), strict=True):
+            theirs = model.get_image_features(**processor(sampled_images(root / clip, 4), return_tensors="pt"))
+            assert cosines(ours, normalize(theirs.pooler_output).mean(0)) > 0.995
+            theirs = plain(torch.stack([transform(image) for image in sampled_images(root / clip, 8)]))
+            assert cosines(of_resnet, normalize(theirs).mean(0)) > 0.998
+
+
+def test_seeking_and_decord_give_the_frames_of_decoding_everything(data):
+    preprocessing, sought = BACKBONES["xclip-b32"].preprocessing, 0
+    for path in sorted((data / "clips").glob("*/*/*"))[::2]:
+        expected, wanted = {}, sample_indices(count_frames(path), 8)
+        decode_everything(path, wanted, expected.__setitem__)
+        for decoder in ("pyav", "decord"):
+            (pixels,) = decode_clip(Request(Source(path), (preprocessing,), decoder)).pixels
+            np.testing.assert_array_equal(pixels, [expected[number].fit(preprocessing) for number in wanted])
+        sought += bool(read_packets(path).index)
+    assert sought > 20
+
+
 @pytest.mark.parametrize("name", ["clip-b32", "clip-b16"])
 def test_clip_matches_open_clip_with_its_own_preprocessing(data, name):
-    import av
     import open_clip
-    import torch
 
     backbone, root = BACKBONES[name], data / "clips/kinetics400"
     store, features = extract("kinetics400", root, "--max-per-class", 1, backbone=name)
@@ -77,11 +124,7 @@ def test_clip_matches_open_clip_with_its_own_preprocessing(data, name):
     theirs = []
     with torch.inference_mode():
         for clip in store.table["clip"]:
-            wanted = sample_indices(count_frames(root / clip, backbone.preprocessing), 8)
-            with av.open(str(root / clip)) as container:
-                frames = [
-                    transform(frame.to_image()) for i, frame in enumerate(container.decode(video=0)) if i in wanted
-                ]
+            frames = [transform(image) for image in sampled_images(root / clip, 8)]
             theirs.append(model.eval().encode_image(torch.stack(frames), normalize=True).mean(0))
         names = model.encode_text(open_clip.SimpleTokenizer()(store.classes))
     assert cosines(features, np.stack(theirs)).min() > 0.995
@@ -101,8 +144,8 @@ def test_the_larger_xclips_at_full_size_on_random_weights(data, tmp_path, name, 
     Path("one/run").mkdir(parents=True)
     clip = Path(shutil.copy(next((data / "clips/hmdb51/run").iterdir()), "one/run"))
     _, features = extract("own", "one", "--weights", folder, backbone=name)
-    pretrained = load_pretrained(backbone, find_weights(backbone, folder))
-    assert cosines(features[0], pretrained.encode_reference(read_frames(clip, backbone.preprocessing))) > 0.998
+    theirs, _ = encode_with_library(backbone, folder, [read_frames(clip, backbone.preprocessing)])
+    assert cosines(features, theirs) > 0.998
     shutil.rmtree(folder)
 
 

@@ -1,0 +1,83 @@
+"""A backbone as a user asks for it. Its weights are found, and its towers loaded, only when they are needed."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from gil.cache_format.errors import InputError, WeightsError
+from gil.cache_format.reader import Store
+from gil.cache_format.schema import TextVectors
+from gil.extract.backbones import STAND_IN_TEXT_TOWER, Backbone
+from gil.extract.class_texts import ClassTexts, TextEncoder
+from gil.extract.named_backbones import get_backbone, is_own_encoder
+from gil.extract.weights import Weights, find_weights
+
+if TYPE_CHECKING:
+    from gil.extract.pretrained import Pretrained
+
+
+@dataclass
+class LazyModel:
+    name: str
+    place: Path | None = None  # of a local copy of the weights
+    views: int = 1
+    patch_tokens: bool = False
+
+    @cached_property
+    def backbone(self) -> Backbone:
+        backbone = get_backbone(self.name, self.place)
+        return replace(backbone, preprocessing=replace(backbone.preprocessing, views=self.views))
+
+    @cached_property
+    def weights(self) -> Weights:
+        if self.backbone.family != "custom":
+            return find_weights(self.backbone, self.place)
+        from gil.extract.own_encoder import identify_own_encoder
+
+        return identify_own_encoder(self.backbone)
+
+    @property
+    def record(self) -> dict[str, Any]:
+        return self.backbone.describe(self.weights.sha256)
+
+    @cached_property
+    def pretrained(self) -> "Pretrained":
+        weights = self.weights  # first, so that a failed download is told without waiting for torch
+        from gil.extract.pretrained import load_pretrained
+
+        return load_pretrained(self.backbone, weights, self.patch_tokens)
+
+    @cached_property
+    def text_tower(self) -> TextEncoder:
+        if self.backbone.has_text_tower:
+            return self.pretrained.create_text_tower()
+        return LazyModel(STAND_IN_TEXT_TOWER).text_tower
+
+    def forget_text_tower(self) -> None:
+        """Frees its memory."""
+        vars(self).pop("text_tower", None)
+
+    def describe_texts(self, texts: ClassTexts) -> dict[str, Any]:
+        return (
+            texts.about if self.backbone.has_text_tower else texts.about_through(f"{STAND_IN_TEXT_TOWER}'s text tower")
+        )
+
+    def encode_texts(self, texts: ClassTexts) -> TextVectors:
+        return TextVectors(texts.encode(self.text_tower), self.describe_texts(texts))
+
+    def require_weights_of(self, store: Store) -> None:
+        """Texts through other weights would not lie among the store's vectors."""
+        made_with = store.provenance.encoder.get("weights_sha256")
+        if made_with and self.backbone.has_text_tower and made_with != self.weights.sha256:
+            raise WeightsError(
+                f"{store.path} was made with other weights than {self.weights.file}. Give those as --weights."
+            )
+
+
+def name_backbone(store: Store, asked: str | None) -> str:
+    """The name by which to load a store's backbone. Code that a store names runs only if the user names it too."""
+    name: str = store.provenance.encoder.get("backbone") or asked or store.backbone
+    if is_own_encoder(name) and name != asked:
+        raise InputError(f"{store.path} was made by your own encoder. Give --backbone {name} to load it.")
+    return name

@@ -1,0 +1,88 @@
+"""Bringing one store in line with a listing, so that only encoding is left."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+import numpy as np
+
+from gil.cache_format import schema
+from gil.cache_format.errors import CacheError, WeightsError
+from gil.cache_format.reader import Store
+from gil.cache_format.schema import Provenance, Rows, Shapes, TextVectors
+from gil.cache_format.writer import Writer, check_compatible
+from gil.extract.class_texts import list_class_texts
+from gil.extract.lazy_model import LazyModel
+from gil.extract.listing import Listing
+from gil.extract.planning import create_plan
+
+
+class StoreUpdate:
+    """Plans on creation, and changes nothing until `apply`."""
+
+    def __init__(
+        self,
+        writer: Writer,
+        model: LazyModel,
+        listing: Listing,
+        max_per_class: int | None,
+        retry_failed: bool,
+        prune: bool,
+    ) -> None:
+        self.writer, self.model = writer, model
+        self._old = old = Store(writer.path) if writer.path.exists() else None
+        if old and old.provenance.differences(model.record) and not len(old.rows_with(schema.DONE)):
+            self._old = old = None  # it has no vectors that the new ones could clash with
+        if old:
+            check_compatible(old, model.record)
+            has_patches = schema.PATCH_FEATURES in old.vector_shapes
+            if model.patch_tokens and not has_patches:
+                raise CacheError(f"{old.path} was made without patch tokens. Use another --cache for them.")
+            model.patch_tokens = has_patches
+        self.plan = create_plan(listing, old, max_per_class, retry_failed, prune)
+
+    def list_pending(self, shard: int = 0, shards: int = 1) -> Rows:
+        """A shard is a run of rows, so that it writes few chunks."""
+        rows = np.array_split(np.arange(len(self.plan.old_rows)), shards)[shard]
+        return rows[self.plan.table["status"][rows] == schema.PENDING]
+
+    def apply(self, dataset: str, note: Callable[[str], None]) -> None:
+        old, plan, model = self._old, self.plan, self.model
+        classes = schema.list_classes(plan.table)
+        texts, fresh = self._read_texts(classes), {}
+        try:
+            for source, wanted in list_class_texts(dataset, classes).items():
+                if source not in texts or texts[source].about != model.describe_texts(wanted):
+                    texts.pop(source, None)
+                    fresh[source] = model.encode_texts(wanted)
+        except WeightsError as error:
+            if model.backbone.has_text_tower:
+                raise
+            note(f"{model.name} has no text tower, and the stand-in is not at hand: {error}")
+            note("Run this again later, or give the store a source with `gil-cache add-semantics`.")
+        if not plan.changes_store:
+            for source, text in fresh.items():
+                self.writer.write_text(source, text)
+            return
+        self.writer.create(
+            plan.table,
+            Provenance(model.record, old.provenance.runs if old else []),
+            old.vector_shapes if old else self._shapes(),
+            (lambda name, rows: old.read_vectors(plan.old_rows[rows], name)) if old else None,
+            texts | fresh,
+        )
+
+    def _shapes(self) -> Shapes:
+        """The frames of all views are kept; the other arrays are means over the views."""
+        return {
+            name: (shape[0] * self.model.views, *shape[1:]) if name == schema.FRAME_FEATURES else shape
+            for name, shape in self.model.pretrained.shapes.items()
+        }
+
+    def _read_texts(self, classes: list[str]) -> dict[str, TextVectors]:
+        """The stored sources that are sound, for today's classes."""
+        texts = {}
+        if (old := self._old) and old.classes:
+            for source in old.sources:
+                with suppress(CacheError):
+                    texts[source] = old.read_text(source).rearranged(old.classes, classes)
+        return texts

@@ -1,7 +1,8 @@
-"""The baseline: X-CLIP as the transformers documentation uses it. PyAV, the model's processor, fp32, clip by clip.
+"""X-CLIP from stock parts: `python -m gil.bench.baselines recipe|expert MODEL_FOLDER CLIPS.json OUT.npy DEVICE`.
 
-Run as `python recipe.py MODEL_FOLDER CLIP_LIST.json OUT.npy DEVICE`. It uses nothing of GIL, and takes the
-frames that GIL takes, so that the two sets of vectors can be compared.
+`recipe` follows the transformers documentation: PyAV, the model's processor, fp32, clip by clip. `expert` puts
+the same behind a DataLoader, in batches and in the fastest precision that torch has here. Both use nothing of
+GIL, and take the frames that GIL takes, so that the vectors can be compared.
 """
 
 import json
@@ -12,31 +13,46 @@ from typing import Any
 import av
 import numpy as np
 import torch
+from torch.utils.data import DataLoader, Dataset
 from transformers import AutoProcessor, XCLIPModel
 
 
-def read_frames(path: str, indices: list[int]) -> list[Any]:
-    with av.open(path, metadata_errors="ignore") as container:
-        kept = {}
-        for index, frame in enumerate(container.decode(video=0)):
-            if index in indices:
-                kept[index] = frame.to_ndarray(format="rgb24")
-            if index == indices[-1]:
-                break
-    return [kept[index] for index in indices]
+class Clips(Dataset[torch.Tensor]):
+    def __init__(self, folder: str, clip_list: str) -> None:
+        self._processor = AutoProcessor.from_pretrained(folder).image_processor
+        self._clips = json.loads(Path(clip_list).read_bytes())
+
+    def __len__(self) -> int:
+        return len(self._clips)
+
+    def __getitem__(self, number: int) -> torch.Tensor:
+        path, indices = self._clips[number]
+        with av.open(path, metadata_errors="ignore") as container:
+            kept = {}
+            for index, frame in enumerate(container.decode(video=0)):
+                if index in indices:
+                    kept[index] = frame.to_ndarray(format="rgb24")
+                if index == indices[-1]:
+                    break
+        return self._processor([kept[index] for index in indices], return_tensors="pt").pixel_values[0]
 
 
-def main(folder: str, clip_list: str, out: str, device: str) -> None:
-    device = ("cuda" if torch.cuda.is_available() else "cpu") if device == "auto" else device
-    processor = AutoProcessor.from_pretrained(folder)
-    model: Any = XCLIPModel.from_pretrained(folder, dtype=torch.float32)
+def main(kind: str, folder: str, clip_list: str, out: str, device: str) -> None:
+    clips, dtype = Clips(folder, clip_list), torch.float32
+    loader = DataLoader(clips)
+    if kind == "expert" and device != "cpu":
+        loader, dtype = DataLoader(clips, 32, num_workers=torch.get_num_threads(), pin_memory=True), torch.float16
+    elif kind == "expert":
+        loader = DataLoader(clips, 8, num_workers=max(torch.get_num_threads() // 2, 2))
+        dtype = torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
+    batches = iter(loader)  # its workers start now, while the model loads
+    model: Any = XCLIPModel.from_pretrained(folder, dtype=dtype)
     model.to(device)
-    vectors = []
     with torch.inference_mode():
-        for path, indices in json.loads(Path(clip_list).read_bytes()):
-            pixels = processor.image_processor(read_frames(path, indices), return_tensors="pt").pixel_values
-            vectors.append(model.get_video_features(pixels.to(device)).pooler_output[0].cpu().numpy())
-    np.save(out, np.stack(vectors))
+        vectors = [
+            model.get_video_features(pixels.to(device, non_blocking=True).to(dtype)).pooler_output for pixels in batches
+        ]
+    np.save(out, torch.cat(vectors).float().cpu().numpy())
 
 
 if __name__ == "__main__":

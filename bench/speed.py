@@ -2,34 +2,46 @@
 
 import csv
 import json
-import subprocess
-import sys
+import shutil
 import tempfile
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import cycle, islice
 from pathlib import Path
 
 import av
 import numpy as np
-import psutil
+import torch
 
+from gil.bench.ceiling import count_operations, measure_product_rate
+from gil.bench.timing import Timing, time_python
 from gil.cache_format import schema
 from gil.cache_format.errors import GilError, InputError
 from gil.cache_format.names import dataset_name
 from gil.cache_format.reader import Store
-from gil.extract.backbones import Backbone, get_backbone
+from gil.extract.backbones import DEFAULT_BACKBONE
 from gil.extract.datasets import list_dataset
-from gil.extract.decode import ClipError, count_frames, sample_indices
-from gil.extract.listing import Clip
-from gil.extract.weights import find_weights
+from gil.extract.decode import count_frames, sample_indices
+from gil.extract.frames import ClipError
+from gil.extract.lazy_model import LazyModel
+from gil.extract.listing import Listing
+
+_MOST_UPSCALED = 8  # encoding one takes longer than all that is timed, so the rest are copies
 
 
 @dataclass(frozen=True)
-class Timing:
-    seconds: float
-    peak_bytes: int  # resident, summed over the job's processes
+class SpeedSettings:
+    dataset: str = "ucf101"
+    videos: Path | None = None
+    backbone: str = DEFAULT_BACKBONE
+    clips: int = 200
+    upscale: int | None = None  # a height at which to encode the clips again, as H.264
+    precision: str = "auto"
+    device: str = "auto"
+    weights: Path | None = None
+    video_features: Path | None = None  # a checkout of v-iashin/video_features
+    video_features_python: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -37,92 +49,143 @@ class SpeedReport:
     clips: int
     precision: str
     device: str
-    recipe: Timing
     gil: Timing
-    mean_cosine: float  # of GIL's vectors to the recipe's
-    worst_cosine: float
+    first_use: Timing  # one clip, with whatever this machine had not compiled or checked yet
+    second_run: Timing  # over the finished cache
+    rivals: dict[str, Timing]
+    ratios: dict[str, float]  # each rival's seconds over GIL's
+    ceiling: float  # clips a second, if only the matrix products took time
+    mean_cosine: float | None  # of GIL's vectors to the recipe's
+    worst_cosine: float | None
 
-    @property
-    def ratio(self) -> float:
-        return self.recipe.seconds / self.gil.seconds
+
+@dataclass(frozen=True, order=True)
+class _Clip:
+    path: str
+    label: str
+    frames: int
 
 
-def measure_speed(
-    dataset: str,
-    videos: Path | None,
-    backbone_name: str,
-    count: int,
-    precision: str = "auto",
-    device: str = "auto",
-    weights_folder: Path | None = None,
-    note: Callable[[str], None] = lambda _: None,
-) -> SpeedReport:
-    backbone, dataset = get_backbone(backbone_name), dataset_name(dataset)
-    if backbone.family != "xclip":
-        raise InputError(f"The transformers recipe is X-CLIP's, so {backbone.name} has no baseline. Use xclip-b32.")
-    listing = list_dataset(dataset, videos or Path("data", dataset))
-    weights = find_weights(backbone, weights_folder)  # a download is no part of either job
-    chosen = _choose(listing.root, listing.clips, count, backbone)
+def measure_speed(settings: SpeedSettings, note: Callable[[str], None] = lambda _: None) -> SpeedReport:
+    model, dataset = LazyModel(settings.backbone, settings.weights), dataset_name(settings.dataset)
+    backbone = model.backbone
+    if backbone.family != ("clip" if settings.video_features else "xclip"):
+        raise InputError(f"{backbone.name} has no rival here. Use an X-CLIP, or a CLIP with --video-features.")
+    listing = list_dataset(dataset, settings.videos or Path("data", dataset))
+    folder = model.weights.folder.absolute()  # a download is no part of any job
+    device = (
+        "cuda" if settings.device == "auto" and torch.cuda.is_available() else settings.device.replace("auto", "cpu")
+    )
 
     with tempfile.TemporaryDirectory(prefix="gil-bench-") as name:
-        scratch = Path(name)
-        # The recipe is spared counting frames, which GIL does for itself.
-        (scratch / "clips.json").write_text(json.dumps([(path, indices) for path, (_, indices) in chosen.items()]))
-        with (scratch / "clips.csv").open("w", newline="", encoding="utf-8") as file:
-            csv.writer(file).writerows([("path", "label"), *((path, label) for path, (label, _) in chosen.items())])
+        scratch, clips = Path(name), _choose(listing, settings.clips)
+        if settings.upscale:
+            note(f"Encoding clips again at a height of {settings.upscale}.")
+            clips = _upscale(clips, settings.upscale, scratch)
 
-        note(f"Timing gil-extract on {len(chosen)} clips.")
-        options = {"dataset": dataset, "backbone": backbone.name, "videos": scratch / "clips.csv", "cache": scratch}
-        options |= {"precision": precision, "device": device, "weights": weights.folder}
-        gil = _time("-m", "gil.cli.extract", *(f"--{key}={value}" for key, value in options.items()))
-        note("Timing the transformers recipe on the same clips.")
-        recipe = _time("-m", "gil.bench.recipe", weights.folder, scratch / "clips.json", scratch / "recipe.npy", device)
+        def time_gil(cache: str, chosen: list[_Clip]) -> Timing:
+            with (table := scratch / f"{cache}.csv").open("w", newline="", encoding="utf-8") as file:
+                csv.writer(file).writerows([("path", "label"), *((clip.path, clip.label) for clip in chosen)])
+            options = {"dataset": dataset, "backbone": backbone.name, "videos": table, "cache": scratch / cache}
+            options |= {"precision": settings.precision, "device": device, "weights": folder}
+            return time_python("-m", "gil.cli.extract", *(f"--{key}={value}" for key, value in options.items()))
 
-        store = Store(schema.store_path(scratch, backbone.name, dataset))
-        ours, theirs = store.read_vectors(np.arange(len(chosen))), np.load(scratch / "recipe.npy")
-    cosines = (ours * theirs).sum(1) / np.linalg.norm(ours, axis=1) / np.linalg.norm(theirs, axis=1)
+        note(f"Timing gil-extract on {len(clips)} clips.")
+        first_use, gil, second_run = time_gil("first", clips[:1]), time_gil("all", clips), time_gil("all", clips)
+        store = Store(schema.store_path(scratch / "all", backbone.name, dataset))
+        rivals, cosines = {}, None
+        if settings.video_features:
+            note("Timing video_features on the same clips.")
+            rivals["video_features"] = _time_video_features(settings, model, clips, device, scratch)
+        else:
+            # The baselines are spared counting frames, which GIL does for itself.
+            frames = [(clip.path, sample_indices(clip.frames, backbone.preprocessing.frames)) for clip in clips]
+            (scratch / "clips.json").write_text(json.dumps(frames))
+            for kind in ("expert", "recipe"):
+                note(f"Timing the {kind} baseline on the same clips.")
+                arguments = kind, folder, scratch / "clips.json", scratch / f"{kind}.npy", device
+                rivals[kind] = time_python("-m", "gil.bench.baselines", *arguments)
+            vectors = store.read_vectors(np.arange(len(clips))), np.load(scratch / "recipe.npy")
+            cosines = torch.cosine_similarity(torch.tensor(vectors[0]), torch.tensor(vectors[1]))
     run = store.provenance.runs[0]
     return SpeedReport(
-        len(chosen), run["precision"], run["device"], recipe, gil, float(cosines.mean()), float(cosines.min())
+        len(clips),
+        run["precision"],
+        run["device"],
+        gil,
+        first_use,
+        second_run,
+        rivals,
+        {name: timing.seconds / gil.seconds for name, timing in rivals.items()},
+        measure_product_rate(run["precision"], device) / count_operations(model),
+        None if cosines is None else float(cosines.mean()),
+        None if cosines is None else float(cosines.min()),
     )
 
 
-def _choose(root: Path, clips: list[Clip], count: int, backbone: Backbone) -> dict[str, tuple[str, list[int]]]:
-    """Readable clips at random, in the order of their paths: path -> label and frame indices.
+def _choose(listing: Listing, count: int) -> list[_Clip]:
+    """Readable clips at random, in the order of their paths.
 
-    Reading them here also puts them in the system's file cache for both jobs alike.
+    Reading them here also puts them in the system's file cache for all jobs alike.
     """
-    chosen = {}
-    for index in np.random.RandomState(0).permutation(len(clips)):
-        path = (root / clips[index].id).absolute()
+    chosen = []
+    for index in np.random.RandomState(0).permutation(len(listing.clips)):
+        path = (listing.root / listing.clips[index].id).absolute()
         with suppress(ClipError, av.FFmpegError, OSError):
-            indices = sample_indices(count_frames(path, backbone.preprocessing), backbone.preprocessing.frames)
-            chosen[path.as_posix()] = clips[index].label, indices
+            chosen.append(_Clip(path.as_posix(), listing.clips[index].label, count_frames(path)))
         if len(chosen) == count:
             break
     if not chosen:
-        raise InputError(f"No clip in {root} can be read. `gil-extract` says why.")
-    return dict(sorted(chosen.items()))
+        raise InputError(f"No clip in {listing.root} can be read. `gil-extract` says why.")
+    return sorted(chosen)
 
 
-def _time(*arguments: object) -> Timing:
-    with tempfile.TemporaryFile("w+", errors="replace") as log:
-        started, peak = time.perf_counter(), 0
-        job = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=log, stderr=log)
-        try:
-            while job.poll() is None:
-                with suppress(psutil.Error):
-                    process = psutil.Process(job.pid)
-                    peak = max(
-                        peak, sum(each.memory_info().rss for each in [process, *process.children(recursive=True)])
-                    )
-                with suppress(subprocess.TimeoutExpired):
-                    job.wait(0.2)
-        finally:
-            job.kill()
-        seconds = time.perf_counter() - started
-        if job.returncode:
-            log.seek(0)
-            last_line = log.read().strip().rpartition("\n")[2]
-            raise GilError(f"{arguments[1]} failed: {last_line}")
-    return Timing(seconds, peak)
+def _upscale(clips: list[_Clip], height: int, folder: Path) -> list[_Clip]:
+    """At 16:9 and 30 frames a second, with x264's default keyframes and B-frames."""
+    made = []
+    for number, clip in enumerate(
+        islice(cycle(clips[:: max(len(clips) // _MOST_UPSCALED, 1)][:_MOST_UPSCALED]), len(clips))
+    ):
+        made.append(_Clip((folder / f"{number:06}.mp4").as_posix(), clip.label, clip.frames))
+        if number >= _MOST_UPSCALED:
+            shutil.copy(made[number % _MOST_UPSCALED].path, made[-1].path)
+            continue
+        with av.open(clip.path, metadata_errors="ignore") as source, av.open(made[-1].path, "w") as target:
+            stream = target.add_stream("libx264", 30, {"preset": "veryfast"})
+            stream.height, stream.width = height, height * 16 // 9 // 2 * 2
+            for index, frame in enumerate(source.decode(video=0)):
+                frame.pts, frame.time_base = index, 1 / stream.codec_context.framerate
+                frame.pict_type = av.video.frame.PictureType.NONE
+                target.mux(stream.encode(frame))
+            target.mux(stream.encode())
+    return made
+
+
+def _time_video_features(
+    settings: SpeedSettings, model: LazyModel, clips: list[_Clip], device: str, scratch: Path
+) -> Timing:
+    """By its own command line, with as many frames as GIL takes, in one batch."""
+    checkout, frames = settings.video_features, model.backbone.preprocessing.frames
+    if not checkout or not (checkout / "main.py").is_file():
+        raise InputError(f"{checkout} has no main.py. Give a checkout of https://github.com/v-iashin/video_features.")
+    (scratch / "paths.txt").write_text("\n".join(clip.path for clip in clips))
+    has_own_weights = (checkout / "models/clip/checkpoints/CLIP-custom.pth").is_file()
+    options = {
+        "feature_type": "clip",
+        "model_name": "custom" if has_own_weights else f"ViT-B/{model.backbone.patch}",
+        "extraction_total": frames,
+        "batch_size": frames,
+        "device": "cuda:0" if device == "cuda" else device,
+        "on_extraction": "save_numpy",
+        "output_path": scratch / "theirs",
+        "tmp_path": scratch / "tmp",
+        "file_with_video_paths": scratch / "paths.txt",
+    }
+    python = settings.video_features_python and settings.video_features_python.absolute()
+    timing = time_python(
+        "main.py", *(f"{key}={value}" for key, value in options.items()), python=python, folder=checkout
+    )
+    # It logs a failed clip and goes on, which would make it look fast.
+    if (finished := len(list((scratch / "theirs").rglob("*_clip.npy")))) < len(clips):
+        raise GilError(f"video_features finished {finished} of {len(clips)} clips. Run it alone to see why.")
+    return timing

@@ -1,0 +1,62 @@
+"""Listing, resuming and loading at the size of the largest datasets, on empty files and made-up vectors."""
+
+import hashlib
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from gil.bench.generated import write_generated_store
+from gil.bench.timing import Timing, time_python
+from gil.cache_format import schema
+from gil.cache_format.errors import GilError
+from gil.cache_format.reader import Store
+from gil.extract.datasets import list_dataset
+from gil.extract.planning import create_plan
+
+STAGES = ("listing", "resuming", "loading")
+_CLASSES = 700
+_STORE = Path("cache/xclip-b32/large.zarr")
+
+
+@dataclass(frozen=True)
+class ScaleReport:
+    rows: int
+    stages: dict[str, Timing]
+    files: int  # in the store
+    stored_bytes: int
+
+
+def measure_scale(rows: int) -> ScaleReport:
+    with tempfile.TemporaryDirectory(prefix="gil-bench-") as name:
+        folder = Path(name)
+        for index in range(rows):
+            file = folder / "videos" / f"class {index % _CLASSES}" / f"{index:011}_000010_000020.mp4"
+            if index < _CLASSES:
+                file.parent.mkdir(parents=True)
+            file.touch()
+        table = create_plan(list_dataset("large", folder / "videos"), None, None, False, False).table
+        table["status"][:], table["precision"][:] = schema.DONE, "int8"
+        table["checksum"][:] = [hashlib.sha256(clip.encode()).hexdigest() for clip in table["clip"]]
+        write_generated_store(folder / _STORE, table, {schema.FEATURES: (512,), schema.FRAME_FEATURES: (8, 512)})
+        sizes = [path.stat().st_size for path in (folder / _STORE).rglob("*") if path.is_file()]
+        stages = {stage: time_python("-m", __name__, stage, folder) for stage in STAGES}
+    return ScaleReport(rows, stages, len(sizes), sum(sizes))
+
+
+def _run_stage(stage: str, folder: Path) -> None:
+    if stage == "loading":
+        import torch
+
+        from gil.trainer.data import Dataset
+
+        Dataset(Store(folder / _STORE), torch.device("cpu"))
+        return
+    listing = list_dataset("large", folder / "videos")
+    # All that gil-extract does before it encodes: it looks at every file, and checks every stored vector.
+    if stage == "resuming" and create_plan(listing, Store(folder / _STORE), None, False, False).changes_store:
+        raise GilError("The finished store was not recognised.")
+
+
+if __name__ == "__main__":
+    _run_stage(sys.argv[1], Path(sys.argv[2]))

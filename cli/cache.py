@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gil.cache_format.errors import CacheError, InputError
+from gil.cache_format.errors import CacheError
 from gil.cli import common
 from gil.cli.common import say
 from gil.extract.sentence_encoder import SENTENCE_MODEL
@@ -51,7 +51,7 @@ def verify(cache: common.CacheOption = Path("cache"), dataset: _Only = None, bac
 
 @app.command("import")
 def import_(
-    file: _File,
+    file: Annotated[Path, typer.Argument(help="An .npz or .h5 file, or an xlsa17 folder of .mat files.")],
     dataset: Annotated[str, typer.Option(help="The name of the store to make.")],
     backbone: common.BackboneOption,
     cache: common.CacheOption = Path("cache"),
@@ -79,13 +79,11 @@ def export(
     """Write one store's finished clips to a file."""
     with common.clear_errors():
         from gil.cache_format.exchange import export_store
-        from gil.cache_format.reader import Store, find_stores
+        from gil.cache_format.fusion import open_only_store
 
-        stores = [Store(path) for path in find_stores(cache, backbone, dataset)]
-        if len(stores) > 1:
-            raise InputError(f"{cache} holds {', '.join(map(str, stores))}. Choose with --backbone and --dataset.")
-        count = export_store(stores[0], file, frames=frames, half=half, overwrite=overwrite)
-        say(f"{file}: {count} of the {stores[0].count} clips of {stores[0]}.")
+        store = open_only_store(cache, backbone, dataset)
+        count = export_store(store, file, frames=frames, half=half, overwrite=overwrite)
+        say(f"{file}: {count} of the {store.count} clips of {store}.")
 
 
 @app.command()

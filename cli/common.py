@@ -2,16 +2,19 @@
 
 import atexit
 import gc
+import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
+from rich import box
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.table import Column, Table
 
 from gil.cache_format.errors import GilError, InputError
 
@@ -33,10 +36,21 @@ CacheOption = Annotated[Path, typer.Option(help="The cache folder.")]
 VideosOption = Annotated[Path | None, typer.Option(help="A folder or a CSV file.", show_default="./data/DATASET")]
 BackboneOption = Annotated[str, typer.Option(help="One of `gil-extract --list-backbones`.")]
 WeightsOption = Annotated[Path | None, typer.Option(help="A local copy of the backbone's Hugging Face repository.")]
+SeveralWeightsOption = Annotated[
+    list[Path] | None, typer.Option(help="A local copy of a backbone's weights. Repeats, in the backbones' order.")
+]
 PrecisionOption = Annotated[Precision, typer.Option(help="auto is the fastest that matches fp32 on this machine.")]
 PublishedOption = Annotated[
     Path | None, typer.Option(envvar="GIL_PUBLISHED", help="A local copy of published splits and texts.")
 ]
+ChangesOption = Annotated[
+    list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="One of a method's settings. Repeats.")
+]
+SampleOption = Annotated[bool, typer.Option("--sample", help="Use the sample cache that ships with GIL.")]
+SplitsOption = Annotated[
+    str | None, typer.Option(help="A JSON file, xu, truze, er, all or proposed.", show_default="seeded halves")
+]
+SeedsOption = Annotated[int, typer.Option(min=1, max=1000, help="How many distinct splits.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 DeviceOption = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
 
@@ -53,6 +67,26 @@ def spare_garbage_collection() -> None:
     atexit.register(gc.freeze)
 
 
+def prepare_for_training() -> None:
+    spare_garbage_collection()
+    # torch reads this once. Huge pages save gil-paper a third of its time, which went on page faults.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+
+
+def parse_changes(changes: list[str] | None) -> dict[str, str]:
+    if bare := [change for change in changes or () if "=" not in change]:
+        raise InputError(f"--set {bare[0]} has no value. Write --set NAME=VALUE.")
+    return dict(change.split("=", 1) for change in changes or ())
+
+
+def print_table(header: Iterable[str], rows: Iterable[Iterable[str]]) -> None:
+    """Nothing is cut short: on a narrow terminal cells wrap, and elsewhere lines run long."""
+    table = Table(*(Column(heading, overflow="fold") for heading in header), box=box.SIMPLE_HEAD)
+    for row in rows:
+        table.add_row(*map(printable, row))
+    (console if console.is_terminal else Console(markup=False, highlight=False, emoji=False, width=1000)).print(table)
+
+
 def say(message: str) -> None:
     console.print(printable(message))
 
@@ -67,7 +101,7 @@ def complain(message: object) -> None:
 
 
 @contextmanager
-def clear_errors() -> Iterator[None]:
+def clear_errors(interrupted: str = "Interrupted. The same command goes on from what was finished.") -> Iterator[None]:
     """End a fault that the user can mend with one message and a non-zero status."""
     try:
         yield
@@ -80,7 +114,7 @@ def clear_errors() -> Iterator[None]:
         complain(f"{error}. Check the path, its permissions and the free space, then run the command again.")
         raise typer.Exit(1) from None
     except KeyboardInterrupt:
-        _errors.print("Interrupted. The same command goes on from what was finished.")
+        _errors.print(interrupted)
         raise typer.Exit(130) from None
 
 
@@ -95,10 +129,11 @@ def check_device(device: str) -> str:
 
 
 @contextmanager
-def progress_bar(unit: str) -> Iterator[Callable[[int, int], None]]:
+def progress_bar(unit: str, on_stderr: bool = False) -> Iterator[Callable[[int, int], None]]:
     """Yield `update(done, total)`: a bar on a terminal, and a plain line now and then elsewhere."""
     columns = BarColumn(), MofNCompleteColumn(), TextColumn("{task.description}"), TimeRemainingColumn()
-    bar = Progress(*columns, console=console, disable=not console.is_terminal, refresh_per_second=2)
+    screen = _errors if on_stderr else console
+    bar = Progress(*columns, console=screen, disable=not screen.is_terminal, refresh_per_second=2, transient=on_stderr)
     task = bar.add_task("", visible=False)
     last_line = time.monotonic()
 
@@ -108,7 +143,7 @@ def progress_bar(unit: str) -> Iterator[Callable[[int, int], None]]:
         bar.update(task, completed=done, total=total, description=rate, visible=True)
         if bar.disable and time.monotonic() - last_line > _PLAIN_LINE_EVERY_SECONDS:
             last_line = time.monotonic()
-            say(f"{done}/{total}, {rate}, {bar.tasks[0].time_remaining or 0:.0f} s left")
+            screen.print(f"{done}/{total}, {rate}, {bar.tasks[0].time_remaining or 0:.0f} s left")
 
     with nullcontext() if bar.disable else bar:
         yield update

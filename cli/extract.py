@@ -7,8 +7,6 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich import box
-from rich.table import Table
 
 from gil.cache_format.errors import InputError
 from gil.cli import common
@@ -26,13 +24,11 @@ class Decoder(StrEnum):
 def _list_backbones(asked: bool) -> None:
     if not asked:
         return
-    table = Table("--backbone", "frames", "width", "weights", box=box.SIMPLE_HEAD, pad_edge=False)
-    table.columns[0].no_wrap, table.columns[3].overflow = True, "fold"
-    for name, backbone in BACKBONES.items():
-        table.add_row(name, str(backbone.preprocessing.frames), str(backbone.width), backbone.repository)
-    for form, meaning in NAME_FORMS.items():
-        table.add_row(form, "", "", meaning)
-    common.console.print(table)
+    rows = [
+        (name, str(each.preprocessing.frames), str(each.width), each.repository) for name, each in BACKBONES.items()
+    ]
+    rows += [(form, "", "", meaning) for form, meaning in NAME_FORMS.items()]
+    common.print_table(("--backbone", "frames", "width", "weights"), rows)
     raise typer.Exit
 
 
@@ -57,9 +53,7 @@ def main(
     videos: common.VideosOption = None,
     cache: common.CacheOption = Path("cache"),
     lists: Annotated[Path | None, typer.Option(help="The official lists, if they are not beside the videos.")] = None,
-    weights: Annotated[
-        list[Path] | None, typer.Option(help="A local copy of a backbone's weights. Repeats, in the backbones' order.")
-    ] = None,
+    weights: common.SeveralWeightsOption = None,
     views: Annotated[int, typer.Option(min=1, max=16, help="Temporal views of a clip, which are averaged.")] = 1,
     patch_tokens: Annotated[
         bool, typer.Option("--patch-tokens", help="Keep them, to score X-CLIP's own classifier.")
@@ -99,7 +93,7 @@ def main(
         device = device if scheduler else common.check_device(device)
         settings = ExtractSettings(
             dataset=dataset,
-            backbones=tuple(name for names in backbone or [DEFAULT_BACKBONE] for name in re.split("[+,]", names)),
+            backbones=tuple(backbone or [DEFAULT_BACKBONE]),
             videos=videos,
             cache=cache,
             lists=lists,

@@ -1,0 +1,1 @@
+"""A saved model, or bare class names, applied to new videos."""

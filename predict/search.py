@@ -1,0 +1,68 @@
+"""Ranking cached clips by a sentence."""
+
+import heapq
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from gil.cache_format import schema
+from gil.cache_format.errors import InputError
+from gil.cache_format.fusion import fuse_vectors, list_datasets, open_store
+from gil.cache_format.names import some_of
+from gil.extract.backbones import DEFAULT_BACKBONE
+from gil.extract.class_texts import ClassTexts
+from gil.extract.lazy_model import create_models, name_backbone
+from gil.predict.chooser import encode_for_all
+
+_CLIPS_READ = 16 * schema.VECTOR_CHUNK_ROWS
+
+
+@dataclass(frozen=True, order=True)
+class Match:
+    score: float  # the cosine between clip and sentence
+    dataset: str
+    clip: str
+    label: str
+
+
+def search(
+    sentence: str,
+    cache: Path = Path("cache"),
+    dataset: str | None = None,
+    backbone: str | None = None,
+    weights: Sequence[Path] = (),
+    top: int = 10,
+) -> list[Match]:
+    """Best first, over all of one backbone's stores: the scores of different backbones do not compare."""
+    if not sentence.strip():
+        raise InputError('The sentence is empty. Write one such as --search "a person climbing".')
+    found = list_datasets(cache, backbone, dataset)
+    choices = list(dict.fromkeys(name for name, _ in found))
+    if len(choices) > 1 and DEFAULT_BACKBONE not in choices:
+        raise InputError(f"{cache} holds vectors of {some_of(choices)}. Choose one with --backbone.")
+    chosen = DEFAULT_BACKBONE if len(choices) > 1 else choices[0]
+    names = [name for of, name in found if of == chosen]
+    parts = [[open_store(cache, part, name) for name in names] for part in chosen.split("+")]
+    models = create_models(
+        [name_backbone(each[0].backbone, each[0].provenance.encoder, backbone) for each in parts], weights
+    )
+    if not any(model.backbone.has_text_tower for model in models):
+        raise InputError(f"{chosen} has no text tower to read a sentence with. Choose another --backbone.")
+    for model, stores in zip(models, parts, strict=True):
+        for store in stores:
+            model.require_weights_of(store)
+    (query,) = encode_for_all(models, ClassTexts([[sentence]], "a sentence"))
+
+    matches = []
+    for name in names:
+        store = open_store(cache, chosen, name)
+        store.require_finished()
+        done = store.rows_with(schema.DONE)
+        blocks = (fuse_vectors([store.read_vectors(done[part])]) for part in schema.split_by_chunk(done, _CLIPS_READ))
+        scores = np.concatenate([block @ query for block in blocks]) / np.linalg.norm(query)
+        best = np.argsort(-scores, kind="stable")[:top]
+        clips, labels = (store.column(column)[done[best]] for column in ("clip", "label"))
+        matches += [Match(float(score), name, *rest) for score, *rest in zip(scores[best], clips, labels, strict=True)]
+    return heapq.nlargest(top, matches)

@@ -29,5 +29,5 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	rm -rf build/typing && mkdir -p build/typing/gil
-	for package in cache_format extract trainer bench cli; do ln -s ../../../$$package build/typing/gil/; done
+	for package in cache_format extract trainer predict bench api cli; do ln -s ../../../$$package build/typing/gil/; done
 	cd build/typing && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache --package gil

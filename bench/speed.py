@@ -22,10 +22,10 @@ from gil.cache_format.names import dataset_name
 from gil.cache_format.reader import Store
 from gil.extract.backbones import DEFAULT_BACKBONE
 from gil.extract.datasets import list_dataset
-from gil.extract.decode import count_frames, sample_indices
-from gil.extract.frames import ClipError
+from gil.extract.decode import CLIP_FAULTS, count_frames
 from gil.extract.lazy_model import LazyModel
 from gil.extract.listing import Listing
+from gil.extract.sampling import sample_indices
 
 _MOST_UPSCALED = 8  # encoding one takes longer than all that is timed, so the rest are copies
 
@@ -131,7 +131,7 @@ def _choose(listing: Listing, count: int) -> list[_Clip]:
     chosen = []
     for index in np.random.RandomState(0).permutation(len(listing.clips)):
         path = (listing.root / listing.clips[index].id).absolute()
-        with suppress(ClipError, av.FFmpegError, OSError):
+        with suppress(*CLIP_FAULTS):
             chosen.append(_Clip(path.as_posix(), listing.clips[index].label, count_frames(path)))
         if len(chosen) == count:
             break

@@ -43,6 +43,7 @@ class Contents:
     texts: dict[str, dict[str, Vectors]]  # source -> class key -> vector
     abouts: dict[str, dict[str, Any]]  # source -> how it was made
     provenance: Provenance
+    proposed_splits: NDArray[np.int8] | None
 
 
 def export_store(store: Store, file: Path, *, frames: bool = True, half: bool = False, overwrite: bool = False) -> int:
@@ -61,6 +62,8 @@ def export_store(store: Store, file: Path, *, frames: bool = True, half: bool = 
     arrays: Arrays = {key: store.table[column][done] for key, column in _COLUMN_KEYS.items()}
     arrays |= {name: store.read_vectors(done, name) for name in (store.vector_shapes if frames else ["features"])}
     arrays |= {schema.TEXT_PREFIX + source: text.vectors for source, text in texts.items()}
+    if store.has(schema.PROPOSED_SPLITS):
+        arrays[schema.PROPOSED_SPLITS] = store.read_array(schema.PROPOSED_SPLITS)[done]
     if half:
         arrays["features"] = arrays["features"].astype(np.float16)
     arrays["classes"] = np.array(store.classes, dtype=object)
@@ -76,7 +79,7 @@ def read_exchange_file(file: Path, backbone: str) -> Contents:
     if not file.is_file():
         raise InputError(f"There is no file {file}. Give the path of an .npz or .h5 file.")
     try:
-        return _parse(read(file), backbone)
+        return parse_arrays(read(file), backbone)
     except InputError as error:
         raise InputError(f"{file}: {error}") from None
     except (OSError, EOFError, ValueError, TypeError, KeyError, zipfile.BadZipFile, zlib.error) as error:
@@ -105,17 +108,22 @@ def import_contents(contents: Contents, path: Path, *, overwrite: bool = False) 
             shapes,
             lambda name, rows: contents.vectors[name][rows],
             texts,
+            contents.proposed_splits,
         )
 
 
 def _holds(store: Store, contents: Contents) -> bool:
+    if (roles := contents.proposed_splits) is not None and not (
+        store.has(schema.PROPOSED_SPLITS) and np.array_equal(store.read_array(schema.PROPOSED_SPLITS), roles)
+    ):
+        return False
     return all(np.array_equal(store.table[name], column) for name, column in contents.table.items()) and all(
         name in store.vector_shapes and np.array_equal(store.read_vectors(np.arange(len(values)), name), values)
         for name, values in contents.vectors.items()
     )
 
 
-def _parse(arrays: Arrays, backbone: str) -> Contents:
+def parse_arrays(arrays: Arrays, backbone: str) -> Contents:
     if missing := [key for key in ("features", "labels") if key not in arrays]:
         raise InputError(f"it needs {' and '.join(missing)}, and has only: {some_of(arrays, 10)}.")
     features = _checked_vectors(arrays, "features", (None, None), np.float32)
@@ -138,7 +146,11 @@ def _parse(arrays: Arrays, backbone: str) -> Contents:
         | recorded.get("texts", {}).get(source, {})
         for source, vectors in texts.items()
     }
-    return Contents(table, vectors, texts, abouts, Provenance(recorded.get("encoder", {}), recorded.get("runs", [])))
+    roles = arrays.get(schema.PROPOSED_SPLITS)
+    if roles is not None and (roles.ndim != 2 or len(roles) != count or not np.isin(roles, range(4)).all()):
+        raise InputError(f"{schema.PROPOSED_SPLITS} must give each of {count} clips a role from 0 to 3 in each split.")
+    provenance = Provenance(recorded.get("encoder", {}), recorded.get("runs", []))
+    return Contents(table, vectors, texts, abouts, provenance, None if roles is None else roles.astype(np.int8))
 
 
 def _parse_table(arrays: Arrays, count: int) -> Table:

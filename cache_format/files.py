@@ -50,6 +50,11 @@ def written_aside(target: Path) -> Iterator[Path]:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
+def write_text(target: Path, text: str) -> None:
+    with written_aside(target) as draft:
+        draft.write_text(text, encoding="utf-8", newline="")
+
+
 def surviving(target: Path) -> Path:
     """`target`, or its last complete version if a crash caught it while it was being replaced."""
     return _previous(target) if not target.exists() and _previous(target).exists() else target

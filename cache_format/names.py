@@ -82,6 +82,11 @@ def backbone_folder(name: str) -> str:
     return re.sub(r"[:/]", "-", name)
 
 
+def as_cell(text: str) -> str:
+    """A leading apostrophe keeps a spreadsheet from running a name as a formula."""
+    return "'" + text if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
+
+
 def some_of(names: Iterable[str], most: int = 5) -> str:
     """A short list for a message."""
     names = list(names)

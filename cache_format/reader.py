@@ -53,7 +53,7 @@ class Store:
 
     def column(self, name: str) -> NDArray[Any]:
         if name not in self._columns:
-            self._columns[name] = schema.create_column(name, self._read_whole(name))
+            self._columns[name] = schema.create_column(name, self.read_array(name))
         return self._columns[name]
 
     @property
@@ -62,7 +62,7 @@ class Store:
 
     @cached_property
     def classes(self) -> list[str]:
-        return self._read_whole("class").tolist()
+        return self.read_array("class").tolist()
 
     @property
     def sources(self) -> list[str]:
@@ -70,9 +70,9 @@ class Store:
         names = (path.parent.name for path in self.path.glob(f"{schema.TEXT_PREFIX}*/zarr.json"))
         return sorted(name.removeprefix(schema.TEXT_PREFIX) for name in names)
 
-    @property
-    def has_xclip_logits(self) -> bool:
-        return (self.path / schema.XCLIP_LOGITS / "zarr.json").exists()
+    def has(self, array: str) -> bool:
+        """Whether it has the optional `xclip_logits` or `proposed_splits`."""
+        return (self.path / array).exists()
 
     def rows_with(self, status: str) -> Rows:
         return np.flatnonzero(self.column("status") == status)
@@ -100,13 +100,21 @@ class Store:
 
     def read_text(self, source: str) -> TextVectors:
         name = schema.TEXT_PREFIX + source
-        if not np.isfinite(vectors := self._read_whole(name)).all():
+        if not np.isfinite(vectors := self.read_array(name)).all():
             raise self._damaged(name)
         return TextVectors(vectors, self._group[name].attrs.asdict())
 
-    def read_xclip_logits(self) -> Vectors:
-        """[clips, classes]; NaN for the clips that failed."""
-        return self._read_whole(schema.XCLIP_LOGITS)
+    def read_array(self, name: str) -> NDArray[Any]:
+        try:
+            array: Any = self._group[name]
+            # zarr would serve a deleted chunk as blanks.
+            values = np.asarray(array[:]) if array.nchunks_initialized == array.nchunks else None
+        except _DAMAGE:
+            values = None
+        self._require_same_build()
+        if values is None:
+            raise self._damaged(name)
+        return values
 
     def find_damaged(self, rows: Rows) -> Rows:
         """Those of `rows` whose vectors cannot be read."""
@@ -128,8 +136,8 @@ class Store:
         self.require_finished()
         for source in sorted({*self._built_in_sources, *self.sources}):
             self.read_text(source)
-        if self.has_xclip_logits:
-            self.read_xclip_logits()
+        for name in filter(self.has, (schema.XCLIP_LOGITS, schema.PROPOSED_SPLITS)):
+            self.read_array(name)
 
     def salvage(self) -> bool:
         """For the writer that will mend the store: from now on, damaged parts of the table read as blanks.
@@ -170,18 +178,6 @@ class Store:
         for part in schema.split_by_chunk(rows, size):
             yield part, self.read_chunk(name, rows[part[0]])[rows[part] % size]
         self._require_same_build()
-
-    def _read_whole(self, name: str) -> NDArray[Any]:
-        try:
-            array: Any = self._group[name]
-            # zarr would serve a deleted chunk as blanks.
-            values = np.asarray(array[:]) if array.nchunks_initialized == array.nchunks else None
-        except _DAMAGE:
-            values = None
-        self._require_same_build()
-        if values is None:
-            raise self._damaged(name)
-        return values
 
     def _identify_build(self) -> tuple[int, int]:
         status = (self.path / schema.FEATURES / "zarr.json").stat()  # written once, when the store is built

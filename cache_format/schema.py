@@ -19,6 +19,9 @@ TRAIN, TEST, UNUSED = "train", "test", "unused"
 NAMES, DESCRIPTIONS = "names", "descriptions"
 BUILT_IN_SOURCES = (NAMES, DESCRIPTIONS)
 TEXT_PREFIX = "text_"
+ATTRIBUTES = "attributes"  # the source of a benchmark that comes with its own class vectors
+PROPOSED_SPLITS = "proposed_splits"  # [clips, splits] of such a benchmark: each clip's role, or 0 for none
+TRAINS, TESTS_SEEN, TESTS_UNSEEN = 1, 2, 3
 XCLIP_LOGITS = "xclip_logits"  # [clips, classes], by X-CLIP's video-conditioned classifier
 FEATURES, FRAME_FEATURES, PATCH_FEATURES = "features", "frame_features", "patch_features"
 

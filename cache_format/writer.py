@@ -70,6 +70,7 @@ class Writer:
         vector_shapes: Shapes,
         read_done: Callable[[str, Rows], Vectors] | None,
         texts: dict[str, TextVectors],
+        proposed_splits: NDArray[np.int8] | None = None,
     ) -> None:
         """Build the store aside and swap it in. `read_done(array, rows)` gives the finished rows' vectors."""
         count = len(table["clip"])
@@ -92,6 +93,9 @@ class Writer:
                 if read_done:
                     for part in schema.split_by_chunk(done, array.chunks[0]):
                         _write_chunk(array, done[part], read_done(name, done[part]))
+            if proposed_splits is not None:
+                path, shape = draft / schema.PROPOSED_SPLITS, proposed_splits.shape
+                _create_array(path, shape, "int8", ("clip", "split"), schema.COLUMN_CHUNK_ROWS)[:] = proposed_splits
             for source, text in texts.items():
                 _write_text(draft / (schema.TEXT_PREFIX + source), source, text)
 

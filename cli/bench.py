@@ -6,8 +6,6 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich import box
-from rich.table import Table
 
 from gil.cli import common
 from gil.cli.common import Precision, say
@@ -34,10 +32,15 @@ def speed(
         Path | None, typer.Option(help="A checkout of v-iashin/video_features, to time with a CLIP --backbone.")
     ] = None,
     video_features_python: Annotated[Path | None, typer.Option(help="Its Python.", show_default="this one")] = None,
+    trainer: Annotated[bool, typer.Option("--trainer", help="Time gil-train instead, on made-up vectors.")] = False,
+    size: Annotated[float, typer.Option(min=0, max=20, help="With --trainer: the share of the full size.")] = 1,
+    changes: common.ChangesOption = None,
     as_json: common.JsonOption = False,
 ) -> None:
     """Time gil-extract beside the transformers recipe and an expert's use of stock parts, on the same clips."""
     with common.clear_errors():
+        if trainer:
+            return _time_trainer(size, common.check_device(device), changes, as_json)
         from gil.bench.speed import SpeedSettings, measure_speed
 
         settings = SpeedSettings(
@@ -57,14 +60,20 @@ def speed(
         figures = asdict(report)
         typer.echo(json.dumps(figures | figures.pop("rivals") | {"ratio": report.ratios.get("recipe")}))
         return
-    table = Table("job", "seconds", "clips/s", "peak memory", "GIL is", box=box.SIMPLE_HEAD)
-    for job, timing in (*report.rivals.items(), (f"gil-extract, {report.precision}", report.gil)):
-        figures = {"seconds": timing.seconds, "rate": report.clips / timing.seconds}
-        ratio = f"{report.ratios[job]:.2f}x as fast" if job in report.ratios else ""
-        table.add_row(
-            _RIVALS.get(job, job), *(f"{each:.1f}" for each in figures.values()), _gigabytes(timing.peak_bytes), ratio
+    rows = (
+        (
+            _RIVALS.get(job, job),
+            f"{timing.seconds:.1f}",
+            f"{report.clips / timing.seconds:.1f}",
+            _gigabytes(timing.peak_bytes),
+            ratio,
         )
-    common.console.print(table)
+        for job, timing, ratio in (
+            *((job, timing, f"{report.ratios[job]:.2f}x as fast") for job, timing in report.rivals.items()),
+            (f"gil-extract, {report.precision}", report.gil, ""),
+        )
+    )
+    common.print_table(("job", "seconds", "clips/s", "peak memory", "GIL is"), rows)
     say(f"{report.clips} clips on {report.device}; start-up, decoding and writing included.")
     say(f"Before that, a first use on one clip took {report.first_use.seconds:.1f} s.")
     say(f"A second run over the finished cache took {report.second_run.seconds:.1f} s.")
@@ -90,11 +99,86 @@ def scale(
     if as_json:
         typer.echo(json.dumps(list(map(asdict, reports))))
         return
-    table = Table("rows", *STAGES, "store", box=box.SIMPLE_HEAD)
-    for report in reports:
-        stages = (f"{timing.seconds:.1f} s, {_gigabytes(timing.peak_bytes)}" for timing in report.stages.values())
-        table.add_row(f"{report.rows:,}", *stages, f"{report.files} files, {_gigabytes(report.stored_bytes)}")
-    common.console.print(table)
+    lines = (
+        (
+            f"{report.rows:,}",
+            *(f"{timing.seconds:.1f} s, {_gigabytes(timing.peak_bytes)}" for timing in report.stages.values()),
+            f"{report.files} files, {_gigabytes(report.stored_bytes)}",
+        )
+        for report in reports
+    )
+    common.print_table(("rows", *STAGES, "store"), lines)
+
+
+@app.command()
+def tables(
+    cache: common.CacheOption = Path("cache"),
+    out: Annotated[Path, typer.Option(help="The folder for the tables, figures and report.html.")] = Path("tables"),
+    sample: common.SampleOption = False,
+    only: Annotated[
+        list[str] | None, typer.Option(help="table5, figure4, main-meta and so on; or gil or main. Repeats.")
+    ] = None,
+    method: Annotated[
+        list[str] | None, typer.Option(help="gil, gil-paper or main. Repeats.", show_default="all")
+    ] = None,
+    dataset: Annotated[str | None, typer.Option(show_default="all in the cache")] = None,
+    backbone: Annotated[str | None, typer.Option(show_default="all in the cache")] = None,
+    splits: common.SplitsOption = None,
+    seeds: common.SeedsOption = 10,
+    changes: common.ChangesOption = None,
+    published: common.PublishedOption = None,
+    device: common.DeviceOption = "auto",
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Run the cells on this Dask cluster.")
+    ] = None,
+) -> None:
+    """Run the experiments of the GIL and MAIN papers that the cache allows. A second run resumes."""
+    common.prepare_for_training()
+    with common.clear_errors():
+        from gil.bench.tables.planning import TablesSettings
+        from gil.bench.tables.running import make_tables
+        from gil.cache_format.schema import SAMPLE_CACHE
+
+        settings = TablesSettings(
+            cache=SAMPLE_CACHE if sample else cache,
+            out=out,
+            only=tuple(only or ()),
+            methods=tuple(method or ()),
+            dataset=dataset,
+            backbone=backbone,
+            splits=splits,
+            seeds=seeds,
+            changes=common.parse_changes(changes),
+            published=published,
+            device=common.check_device(device),
+            scheduler=scheduler,
+        )
+        with common.progress_bar("fits") as progress:
+            plans = make_tables(settings, say, progress)
+    wanting: dict[str, list[str]] = {}
+    for plan in plans:
+        for line in plan.missing:
+            wanting.setdefault(line, []).append(plan.experiment.name)
+    for line, names in wanting.items():
+        say(f"Missing from {', '.join(names)}. {line}")
+    say(f"Made: {', '.join(plan.experiment.name for plan in plans if plan.blocks) or 'none'}.")
+    say(f"Open {out / 'report.html'}")
+
+
+def _time_trainer(scale: float, device: str, changes: list[str] | None, as_json: bool) -> None:
+    from gil.bench.trainer_speed import measure_trainer_speed
+
+    report = measure_trainer_speed(scale, device, common.parse_changes(changes), (lambda _: None) if as_json else say)
+    if as_json:
+        return typer.echo(json.dumps(asdict(report)))
+    rows = [("baseline, extrapolated from one split", f"{report.baseline_seconds:.0f}", "", "")]
+    rows += [
+        (method, f"{timing.seconds:.1f}", _gigabytes(timing.peak_bytes), f"{report.ratios[method]:.1f}x")
+        for method, timing in report.methods.items()
+    ]
+    common.print_table(("ten splits, ZSL and GZSL", "seconds", "peak memory", "over the baseline"), rows)
+    say("Generated vectors: " + ", ".join(f"{count:,} of {name}" for name, count in report.clips.items()) + ".")
+    say("gil-paper and the baseline: " + ", ".join(f"{name} {count}" for name, count in report.steps.items()) + ".")
 
 
 def _gigabytes(count: int) -> str:

@@ -3,7 +3,7 @@
 import threading
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
@@ -43,10 +43,10 @@ class Cluster:
 
     def run(self, tasks: Iterable[Task], count: int) -> Iterator[list[Outcome]]:
         """The outcomes of each of the `count` tasks, as they come. Dask redoes the batches of a worker that dies."""
-        from distributed import KilledWorker, as_completed
+        from distributed import as_completed
 
         tasks, running = iter(tasks), as_completed(loop=self._client.loop)
-        try:
+        with blaming_cluster():
             while True:
                 # Workers come and go, so this is asked each time.
                 slots = 2 * max(sum(self._client.nthreads().values()), 1)
@@ -56,20 +56,26 @@ class Cluster:
                 if running.is_empty():
                     return
                 yield from next(running).result()
-        except KilledWorker as error:
-            raise GilError(
-                "Several workers died on the same clips. Give them more memory, and run this again."
-            ) from error
-        except GilError:
-            raise
-        except Exception as error:  # a lost scheduler shows itself in many ways
-            raise GilError(f"The cluster failed ({first_line(error)}). The same command goes on from here.") from error
 
     def close(self) -> None:
         with suppress(Exception):
             if self._client.status == "running":
                 self._client.run(_release, self._job.name, on_error="ignore")
         self._client.close()
+
+
+@contextmanager
+def blaming_cluster() -> Iterator[None]:
+    from distributed import KilledWorker
+
+    try:
+        yield
+    except KilledWorker as error:
+        raise GilError("Several workers died on the same work. Give them more memory, and run this again.") from error
+    except GilError:
+        raise
+    except Exception as error:  # a lost scheduler shows itself in many ways
+        raise GilError(f"The cluster failed ({first_line(error)}). The same command goes on from here.") from error
 
 
 def connect(address: str) -> Any:
@@ -95,7 +101,7 @@ def _extract_batch(job: _Job, tasks: list[Task]) -> list[list[Outcome]]:
                 raise InputError(f"The worker {worker.address} cannot see {job.root}. Mount it at the same path there.")
             if [model.record for model in job.models] != job.records:
                 raise WeightsError(f"The worker {worker.address} has other weights. Give --weights a shared folder.")
-            _extractors[job.name] = Extractor(job.models, job.machine, _CLIPS_PER_BATCH, cores=worker.state.nthreads)
+            _extractors[job.name] = Extractor(job.models, job.machine, cores=worker.state.nthreads)
     return list(_extractors[job.name].run(tasks))
 
 

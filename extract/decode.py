@@ -3,21 +3,20 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
 import av
-import numpy as np
-from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from gil.extract.backbones import Preprocessing
 from gil.extract.frames import ClipError, Picture, Pixels, check_size
 from gil.extract.packets import Packets, read_packets
+from gil.extract.sampling import Sample, Times, frames_between
 from gil.extract.sources import Source, Stamp
 from gil.extract.video_frames import NotThisWay, decode_everything, read_with_decord, seek_frames
 
-_END_TOLERANCE_SECONDS = 0.5  # people round a clip's length up
+CLIP_FAULTS = (ClipError, av.FFmpegError, OSError)
 
 
 @dataclass(frozen=True)
@@ -46,10 +45,12 @@ def decode_clip(request: Request) -> Decoded:
         if request.source.stamp() != before:
             raise ClipError("unreadable: it changed while it was being read")
         return decoded
-    except ClipError as error:
-        return Decoded(error=str(error))
-    except (av.FFmpegError, OSError) as error:
-        return Decoded(error=f"unreadable: {error.strerror or error}")
+    except CLIP_FAULTS as error:
+        return Decoded(error=explain_fault(error))
+
+
+def explain_fault(error: Exception) -> str:
+    return str(error) if isinstance(error, ClipError) else f"unreadable: {getattr(error, 'strerror', None) or error}"
 
 
 def read_frames(path: Path, preprocessing: Preprocessing) -> Pixels:
@@ -60,31 +61,15 @@ def read_frames(path: Path, preprocessing: Preprocessing) -> Pixels:
 def count_frames(path: Path) -> int:
     """Of a video that can be read in full."""
     read_packets(path)
-    return len(decode_everything(path, (), lambda *_: None))
+    return len(_decode_times(path, Source(path).stamp()))
 
 
-def sample_indices(total: int, frames: int) -> list[int]:
-    """The middle frame of each of `frames` equal parts. A shorter clip repeats frames."""
-    return [(2 * part + 1) * total // (2 * frames) for part in range(frames)]
-
-
-class _Sample:
-    """The frames that each backbone wants from a range of them. Only their small copies are kept."""
-
-    def __init__(self, frames: range, preprocessings: tuple[Preprocessing, ...]) -> None:
-        self._wanted = [
-            (each, [frames[i] for i in sample_indices(len(frames), each.sampled)]) for each in preprocessings
-        ]
-        self._fitted: dict[tuple[Preprocessing, int], Pixels] = {}
-        self.numbers = {number for _, numbers in self._wanted for number in numbers}
-
-    def keep(self, number: int, picture: Picture) -> None:
-        for preprocessing, numbers in self._wanted:
-            if number in numbers and (preprocessing, number) not in self._fitted:
-                self._fitted[preprocessing, number] = picture.fit(preprocessing)
-
-    def stack(self) -> list[Pixels]:
-        return [np.stack([self._fitted[each, number] for number in numbers]) for each, numbers in self._wanted]
+def read_times(path: Path) -> Times:
+    """From the packets where they can be trusted, else by decoding."""
+    packets = _read_packets(path, stamp := Source(path).stamp())
+    if index := packets.index:
+        return (index.frames - index.frames[0]) * packets.time_base
+    return _decode_times(path, stamp)
 
 
 def _read(request: Request) -> list[Pixels]:
@@ -92,41 +77,38 @@ def _read(request: Request) -> list[Pixels]:
     if path.is_dir():
         return _read_images(source, request.preprocessings)
     packets = _read_packets(path, source.stamp())
-    with suppress(NotThisWay):
-        if index := packets.index:
-            frames = _frames_within(source, (index.frames - index.frames[0]) * packets.time_base)
-            sample = _Sample(frames, request.preprocessings)
-            if request.decoder == "decord" and source.is_whole:
-                with suppress(NotThisWay):
-                    read_with_decord(path, packets.count, sample.numbers, sample.keep)
-                    return sample.stack()
-            sample = _Sample(frames, request.preprocessings)
-            seek_frames(path, index, sample.numbers, sample.keep)
-            return sample.stack()
+    if packets.index:
+        frames = frames_between(read_times(path), source.start, source.end)
+        ways = [partial(seek_frames, path, packets.index)]
+        if request.decoder == "decord" and source.is_whole:
+            ways.insert(0, partial(read_with_decord, path, packets.count))
+        for way in ways:
+            with suppress(NotThisWay):
+                sample = Sample(frames, request.preprocessings)
+                way(sample.numbers, sample.keep)
+                return sample.stack()
 
-    guess = range(max(packets.count, 1))
-    sample = _Sample(guess, request.preprocessings)
-    frames = _frames_within(source, decode_everything(path, sample.numbers if source.is_whole else (), sample.keep))
-    if frames != guess or not source.is_whole:
-        sample = _Sample(frames, request.preprocessings)
-        decode_everything(path, sample.numbers, sample.keep)
+    if source.is_whole:  # one pass serves if the packets are as many as the frames
+        sample = Sample(range(max(packets.count, 1)), request.preprocessings)
+        frames = range(len(decode_everything(path, sample.numbers, sample.keep)))
+        if len(frames) == packets.count:
+            return sample.stack()
+    else:
+        frames = frames_between(_decode_times(path, source.stamp()), source.start, source.end)
+    sample = Sample(frames, request.preprocessings)
+    decode_everything(path, sample.numbers, sample.keep, most=frames.stop)
     return sample.stack()
 
 
+# Both are kept for the next stretch of the same file.
 @lru_cache(maxsize=1)
 def _read_packets(path: Path, _stamp: Stamp) -> Packets:
-    """Kept for the next stretch of the same file."""
     return read_packets(path)
 
 
-def _frames_within(source: Source, times: NDArray[np.float64]) -> range:
-    duration = times[-1] + times[-1] / max(len(times) - 1, 1)
-    end = np.inf if source.end is None else source.end
-    # Containers round timestamps to as little as a millisecond.
-    frames = range(*np.searchsorted(times + 0.001, [source.start, end]))
-    if not frames or (source.end or 0) > duration + _END_TOLERANCE_SECONDS:
-        raise ClipError(f"not in the video: it lasts {duration:.1f} s. Check the start and end times")
-    return frames
+@lru_cache(maxsize=1)
+def _decode_times(path: Path, _stamp: Stamp) -> Times:
+    return decode_everything(path, (), lambda *_: None)
 
 
 def _read_images(source: Source, preprocessings: tuple[Preprocessing, ...]) -> list[Pixels]:
@@ -134,7 +116,7 @@ def _read_images(source: Source, preprocessings: tuple[Preprocessing, ...]) -> l
         raise ClipError("no frames: the folder needs one series of numbered images")
     if not source.is_whole:
         raise ClipError("not in the video: a folder of frames has no times")
-    sample = _Sample(range(len(files)), preprocessings)
+    sample = Sample(range(len(files)), preprocessings)
     for number, file in enumerate(files):
         try:
             with Image.open(file) as image:

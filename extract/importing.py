@@ -4,9 +4,11 @@ from pathlib import Path
 
 from gil.cache_format import schema
 from gil.cache_format.errors import InputError
-from gil.cache_format.exchange import import_contents, read_exchange_file
-from gil.cache_format.names import class_key, dataset_name, official_classes, unify_spellings
+from gil.cache_format.exchange import Contents, import_contents, read_exchange_file
+from gil.cache_format.names import backbone_folder, class_key, dataset_name, official_classes, unify_spellings
 from gil.cache_format.reader import Store
+from gil.cache_format.xlsa17 import is_xlsa17, read_xlsa17
+from gil.extract.backbones import BACKBONES
 from gil.extract.class_texts import list_class_texts
 from gil.extract.datasets import DATASETS, group_of
 from gil.extract.lazy_model import LazyModel
@@ -20,16 +22,21 @@ def import_file(
     weights: Path | None = None,
     overwrite: bool = False,
 ) -> Store:
-    model, dataset = LazyModel(backbone_name, weights), dataset_name(dataset)
-    backbone = model.backbone
-    path = schema.store_path(cache, backbone.name, dataset)
-    contents = read_exchange_file(file, path.parent.name)
-    if (width := contents.vectors["features"].shape[1]) != (
-        wanted := backbone.width or model.pretrained.shapes["features"][0]
-    ):
-        raise InputError(
-            f"{file} has vectors of width {width}; those of {backbone.name} have {wanted}. Check --backbone."
-        )
+    dataset = dataset_name(dataset)
+    folder = backbone_folder(backbone_name.lower() if backbone_name.lower() in BACKBONES else backbone_name)
+    path = schema.store_path(cache, folder, dataset)
+    contents = read_xlsa17(file, dataset, folder) if is_xlsa17(file) else read_exchange_file(file, folder)
+    # A benchmark that brings its own class vectors may come from a network that GIL does not know.
+    if folder in BACKBONES or schema.ATTRIBUTES not in contents.texts:
+        _complete(contents, file, dataset, LazyModel(backbone_name, weights))
+    import_contents(contents, path, overwrite=overwrite)
+    return Store(path)
+
+
+def _complete(contents: Contents, file: Path, dataset: str, model: LazyModel) -> None:
+    width, wanted = contents.vectors[schema.FEATURES].shape[1], model.backbone.width
+    if width != (wanted := wanted or model.pretrained.shapes[schema.FEATURES][0]):
+        raise InputError(f"{file} has vectors of width {width}; those of {model.name} have {wanted}. Check --backbone.")
 
     table = contents.table
     if dataset in DATASETS:
@@ -44,5 +51,3 @@ def import_file(
             text = model.encode_texts(texts)
             contents.texts[source] = dict(zip(map(class_key, classes), text.vectors, strict=True))
             contents.abouts[source] = text.about
-    import_contents(contents, path, overwrite=overwrite)
-    return Store(path)

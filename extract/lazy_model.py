@@ -1,11 +1,14 @@
 """A backbone as a user asks for it. Its weights are found, and its towers loaded, only when they are needed."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gil.cache_format.errors import InputError, WeightsError
+from gil.cache_format.names import backbone_folder
 from gil.cache_format.reader import Store
 from gil.cache_format.schema import TextVectors
 from gil.extract.backbones import STAND_IN_TEXT_TOWER, Backbone
@@ -75,9 +78,18 @@ class LazyModel:
             )
 
 
-def name_backbone(store: Store, asked: str | None) -> str:
-    """The name by which to load a store's backbone. Code that a store names runs only if the user names it too."""
-    name: str = store.provenance.encoder.get("backbone") or asked or store.backbone
-    if is_own_encoder(name) and name != asked:
-        raise InputError(f"{store.path} was made by your own encoder. Give --backbone {name} to load it.")
+def create_models(names: Sequence[str], places: Sequence[Path] = (), views: int = 1) -> list[LazyModel]:
+    """One for each backbone that is named, alone or as in `a+b`. `places` are for the first ones."""
+    names = list(dict.fromkeys(part.strip() for name in names for part in name.split("+")))
+    if len(places) > len(names):
+        raise InputError("There are more --weights than backbones. Give one for each, in the same order.")
+    return [LazyModel(name, place, views) for name, place in zip_longest(names, places)]
+
+
+def name_backbone(folder: str, record: dict[str, Any], asked: str | None) -> str:
+    """The name by which to load the backbone of a store or a model. Code that they name runs only if the user does."""
+    named = [each for each in (asked or "").split("+") if backbone_folder(each) == folder]
+    name: str = record.get("backbone") or (named or [folder])[0]
+    if is_own_encoder(name) and name not in named:
+        raise InputError(f"These vectors were made by your own encoder. Give --backbone {name} to load it.")
     return name

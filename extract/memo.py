@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from gil.cache_format.files import user_folder, written_aside
+from gil.cache_format.files import user_folder, write_text
 
 T = TypeVar("T")
 
@@ -17,6 +17,6 @@ def remembered(key: list[Any], establish: Callable[[], T]) -> T:
     with suppress(OSError, ValueError):
         return json.loads(file.read_bytes())
     value = establish()
-    with suppress(OSError), written_aside(file) as draft:
-        draft.write_text(json.dumps(value))
+    with suppress(OSError):
+        write_text(file, json.dumps(value))
     return value

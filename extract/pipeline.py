@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from importlib.util import find_spec
-from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,7 @@ from gil.cache_format.writer import open_writer
 from gil.extract.backbones import DEFAULT_BACKBONE
 from gil.extract.cluster import Cluster
 from gil.extract.datasets import list_dataset
-from gil.extract.lazy_model import LazyModel
+from gil.extract.lazy_model import LazyModel, create_models
 from gil.extract.saving import Saver
 from gil.extract.sources import Source
 from gil.extract.store_update import StoreUpdate
@@ -82,7 +81,7 @@ def extract(
             cluster = Cluster(settings.scheduler, models, settings.machine, root, note)
             outcomes = stack.enter_context(closing(cluster)).run(tasks, len(wanted))
         elif wanted:
-            outcomes = stack.enter_context(closing(Extractor(models, settings.machine, len(wanted), note))).run(tasks)
+            outcomes = stack.enter_context(closing(Extractor(models, settings.machine, note))).run(tasks)
         savers = []
         for update in updates:
             update.apply(dataset, note)
@@ -108,14 +107,9 @@ def extract(
 
 
 def _choose_models(settings: ExtractSettings) -> list[LazyModel]:
-    if len(settings.weights) > len(settings.backbones):
-        raise InputError("There are more --weights than backbones. Give one for each, in the same order.")
     if settings.machine.decoder == "decord" and not find_spec("decord"):
         raise missing_extra("--decoder decord", "decord")
-    asked = (
-        LazyModel(name, place, settings.views) for name, place in zip_longest(settings.backbones, settings.weights)
-    )
-    models = list({model.backbone.name: model for model in reversed(list(asked))}.values())[::-1]
+    models = create_models(settings.backbones, settings.weights, settings.views)
     for model in models:
         model.patch_tokens = settings.patch_tokens and model.backbone.family == "xclip"
     if settings.patch_tokens and not any(model.patch_tokens for model in models):

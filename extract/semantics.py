@@ -69,7 +69,7 @@ def add_semantics(settings: SemanticSettings, note: Callable[[str], None] = lamb
                 about = found.about_through(f"{settings.sentence_model} in place of sen2vec")
                 text = TextVectors(found.encode(load_sentence_encoder()), about)
             else:
-                model = load_model(name_backbone(store, settings.backbone))
+                model = load_model(name_backbone(store.backbone, store.provenance.encoder, settings.backbone))
                 model.require_weights_of(store)
                 text = model.encode_texts(found)
             writer.write_text(name, text)

@@ -61,15 +61,14 @@ class Extractor:
         self,
         models: Sequence[LazyModel],
         machine: Machine,
-        most_clips: int,
         note: Callable[[str], None] = lambda _: None,
         cores: int | None = None,
     ) -> None:
         self._models, self._machine, self._note, self._cores = models, machine, note, cores
         self._preprocessings = [model.backbone.preprocessing for model in models]
-        self._workers = min(machine.workers or min(cores or count_cores(), _MOST_WORKERS), most_clips)
-        self._pool = DecoderPool(self._workers, machine.clip_timeout)
-        self._threads = ThreadPoolExecutor(self._workers)
+        self._workers = machine.workers or min(cores or _count_cores(), _MOST_WORKERS)
+        self._pool = DecoderPool(machine.clip_timeout)
+        self._threads = ThreadPoolExecutor(self._workers)  # it starts them only as they are needed
         self._lock = threading.Lock()
         self._lanes: Lanes | None = None
         self._encoders: dict[int, Encoder] = {}
@@ -79,7 +78,7 @@ class Extractor:
         """The outcomes of each task, in order. Decoding starts at once, and so goes on while torch loads."""
         futures = (self._threads.submit(self._decode, task) for task in tasks)
         ahead = _ahead(futures, max(_DECODED_BYTES // (3 * self._clip_pixels), 2 * self._workers))
-        return self._encode_all(future.result() for future in ahead)
+        return self.encode(future.result() for future in ahead)
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
@@ -91,7 +90,8 @@ class Extractor:
         wanted = tuple(self._preprocessings[model] for model in task.rows)
         return task, self._pool.decode(Request(task.source, wanted, self._machine.decoder))
 
-    def _encode_all(self, clips: Iterator[tuple[Task, Decoded]]) -> Iterator[list[Outcome]]:
+    def encode(self, clips: Iterator[tuple[Task, Decoded]]) -> Iterator[list[Outcome]]:
+        """The second half of `run`, for clips that are decoded already."""
         from gil.extract.lanes import Lanes
 
         with self._lock:
@@ -136,7 +136,7 @@ class Extractor:
         return Outcome(model, row, f"not finite in {run['precision']}: use --precision fp32 --retry-failed")
 
 
-def count_cores() -> int:
+def _count_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 

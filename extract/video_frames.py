@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from array import array
-from collections.abc import Callable, Collection, Iterator
-from itertools import groupby
+from collections.abc import Callable, Collection, Generator, Iterator
+from contextlib import closing
+from functools import partial
+from itertools import groupby, islice
 from pathlib import Path
 
 import av
 import numpy as np
-from numpy.typing import NDArray
 from PIL import Image
 
 from gil.extract.frames import ClipError, Picture, Viewer
 from gil.extract.packets import SeekIndex, open_video
+from gil.extract.sampling import Times
 
 Keep = Callable[[int, Picture], None]  # takes a frame's number and the frame
 
@@ -22,18 +24,26 @@ class NotThisWay(Exception):
     """A quick way to the frames did not hold for this file. Decoding everything still may."""
 
 
-def decode_everything(path: Path, wanted: Collection[int], keep: Keep) -> NDArray[np.float64]:
-    """Convert only the wanted frames, and return the time of every frame in seconds from the first."""
-    times = array("d")
+def play(path: Path) -> Generator[tuple[float, Callable[[], Picture]], None, None]:
+    """Each frame's time in seconds, and a way to convert it, which costs more than decoding it did."""
     with open_video(path) as (container, stream):
         viewer, step = Viewer(stream), 1 / float(stream.guessed_rate or 25)
+        time = -step
         for frame in _decode(container.demux(stream)):
-            if len(times) in wanted:
-                keep(len(times), viewer.show(frame))
             # AVI and raw streams have no times of showing, and a decoder can hand those of packets back in disorder.
-            previous = times[-1] if times else -step
-            has_time = frame.time is not None and container.format.name != "avi" and frame.time > previous
-            times.append(frame.time if has_time else previous + step)
+            has_time = frame.time is not None and container.format.name != "avi" and frame.time > time
+            time = frame.time if has_time else time + step
+            yield time, partial(viewer.show, frame)
+
+
+def decode_everything(path: Path, wanted: Collection[int], keep: Keep, most: int | None = None) -> Times:
+    """Convert only the wanted frames, and return the times of all, or of the first `most`."""
+    times = array("d")
+    with closing(play(path)) as frames:
+        for time, show in islice(frames, most):
+            if len(times) in wanted:
+                keep(len(times), show())
+            times.append(time)
     if not times:
         raise ClipError("no frame decodes")
     return np.asarray(times) - times[0]

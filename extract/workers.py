@@ -20,25 +20,27 @@ Decode = Callable[[Request], Decoded]
 
 
 class DecoderPool:
-    """`decode` may be called from several threads, and blocks until a worker has answered."""
+    """Each thread that calls `decode` gets a worker of its own, and blocks until that has answered."""
 
-    def __init__(self, size: int, timeout: float | None = None, decode: Decode = decode_clip) -> None:
-        self._timeout = timeout
-        self._workers = [_Worker(decode) for _ in range(size)]
-        self._idle: queue.SimpleQueue[_Worker] = queue.SimpleQueue()
-        for worker in self._workers:
-            self._idle.put(worker)
+    def __init__(self, timeout: float | None = None, decode: Decode = decode_clip) -> None:
+        self._timeout, self._decode = timeout, decode
+        self._workers: list[_Worker] = []
+        self._own, self._lock, self._closed = threading.local(), threading.Lock(), False
 
     def decode(self, request: Request) -> Decoded:
         # Far above what a sound file of this size takes on a busy machine.
         deadline = self._timeout or 120 + 5 * request.source.stamp()[0] / 2**20
-        worker = self._idle.get()
-        try:
-            return worker.decode(request, deadline)
-        finally:
-            self._idle.put(worker)
+        if not hasattr(self._own, "worker"):
+            with self._lock:
+                if self._closed:
+                    return Decoded(error="the run was stopped")
+                self._own.worker = _Worker(self._decode)
+                self._workers.append(self._own.worker)
+        return self._own.worker.decode(request, deadline)
 
     def close(self) -> None:
+        with self._lock:
+            self._closed = True
         for worker in self._workers:
             worker.close()
 

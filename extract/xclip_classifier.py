@@ -25,7 +25,7 @@ def add_xclip_logits(writer: Writer, model: LazyModel) -> None:
     if schema.PATCH_FEATURES not in store.vector_shapes or len(store.rows_with(schema.PENDING)):
         return
     with suppress(CacheError):
-        store.read_xclip_logits()
+        store.read_array(schema.XCLIP_LOGITS)
         return
     model.require_weights_of(store)
     writer.write_xclip_logits(_compute_logits(store, model))

@@ -15,9 +15,9 @@ from typer.testing import CliRunner
 from gil.cache_format import schema
 from gil.cache_format.reader import Store
 from gil.cache_format.writer import open_writer
-from gil.cli import bench, cache, extract, train
+from gil.cli import bench, cache, extract, predict, train
 
-COMMANDS = {"extract": extract.app, "cache": cache.app, "train": train.app, "bench": bench.app}
+COMMANDS = {"extract": extract.app, "cache": cache.app, "train": train.app, "predict": predict.app, "bench": bench.app}
 
 
 def run(command, *arguments):

@@ -37,7 +37,7 @@ def unreliable(request):
 
 
 def test_a_crash_or_a_hang_costs_one_clip():
-    pool, errors = workers.DecoderPool(1, decode=unreliable), []
+    pool, errors = workers.DecoderPool(decode=unreliable), []
     for name in ("crash", "good", "hang", "good"):
         pool._timeout = 0.2 if name == "hang" else 60
         request = Request(Source(write_video(Path(f"{name}.mp4").absolute())), (BACKBONES["xclip-b32"].preprocessing,))

@@ -16,8 +16,9 @@ from support import write_video
 
 from gil.extract import decode
 from gil.extract.backbones import BACKBONES
-from gil.extract.decode import Request, decode_clip, read_frames, sample_indices
+from gil.extract.decode import Request, decode_clip, read_frames
 from gil.extract.packets import Packets, read_packets
+from gil.extract.sampling import sample_indices
 from gil.extract.sources import Source
 from gil.extract.video_frames import read_with_decord
 
@@ -150,10 +151,7 @@ def test_a_recording_that_begins_between_keyframes():
         {"colorspace": 1},
         {"color_range": 2},
         {"pix_fmt": "yuv444p10le", "color_range": 2, "colorspace": 1},
-        *(
-            {"pix_fmt": "yuv420p10le", "colorspace": 9, "color_primaries": 9, "color_trc": curve}
-            for curve in (1, 16)
-        ),
+        *({"pix_fmt": "yuv420p10le", "colorspace": 9, "color_primaries": 9, "color_trc": curve} for curve in (1, 16)),
     ],
     ids=str,
 )

@@ -18,12 +18,13 @@ from torch.nn.functional import normalize
 from gil.cache_format.reader import Store
 from gil.extract.backbones import BACKBONES
 from gil.extract.datasets import list_dataset
-from gil.extract.decode import Request, count_frames, decode_clip, read_frames, sample_indices
+from gil.extract.decode import Request, count_frames, decode_clip, read_frames
 from gil.extract.encoder import Encoder
 from gil.extract.float_layers import cpu_has
 from gil.extract.lanes import Lanes
 from gil.extract.lazy_model import LazyModel
 from gil.extract.packets import read_packets
+from gil.extract.sampling import sample_indices
 from gil.extract.sources import Source
 from gil.extract.video_frames import decode_everything
 from gil.extract.weights import find_weights

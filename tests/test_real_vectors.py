@@ -71,7 +71,7 @@ def test_transduction_survives_uneven_classes(shares):
     dataset = Dataset(Store(schema.SAMPLE_CACHE / "xclip-b32/hmdb51.zarr"), torch.device("cpu"))
     everything, gains = dataset.examples("descriptions"), []
     for split in create_seeded_splits(dataset, 8, first_seed=100):
-        learner = Trainer(METHODS["gil"], None, True).fit(everything.of_classes(split.seen), split.number)
+        learner = Trainer(METHODS["gil"], lambda: None, True).fit(everything.of_classes(split.seen), split.number)
         test = everything.of_classes(split.unseen)
         labels = test.labels.numpy()
         kept = np.random.default_rng(0).random(len(labels)) < shares[labels]

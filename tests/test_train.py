@@ -2,6 +2,7 @@ import csv
 import json
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -88,7 +89,14 @@ def test_the_labels_of_tested_unseen_clips_change_no_prediction():
             runs.append(train(*BOTH, *write_split(), *settings)[1])
         assert [row.pop("label") for row in runs[0]] != [row.pop("label") for row in runs[1]]
         assert runs[0] == runs[1]
-    assert {row["method"] for row in runs[0]} == set(METHODS)
+    assert {row["method"] for row in runs[0]} == {
+        "text-names",
+        "text-descriptions",
+        "linear-probe",
+        "tip-adapter",
+        "gil",
+        "gil-paper",
+    }
 
 
 def test_one_unseen_clip_does_not_affect_another():
@@ -117,10 +125,13 @@ def test_a_rerun_resumes_and_another_run_is_not_overwritten(monkeypatch):
     (folder,) = Path("runs").iterdir()
     before = snapshot(folder)
     (folder / "finished/xclip-b32/toy/gil-1.npz").unlink()
-    fits, test_split = [], run_module._test_split
-    monkeypatch.setattr(run_module, "_test_split", lambda *job: fits.append(job[2]) or test_split(*job))
+    (folder / "finished/xclip-b32/toy/text-names-0.npz").write_bytes(b"torn")
+    fits, run_trial = [], run_module.run_trial
+    monkeypatch.setattr(run_module, "run_trial", lambda *job, **how: fits.append(job[2]) or run_trial(*job, **how))
     assert run("train", "--seeds", 2) == first
-    assert fits == [1]
+    assert fits == [0, 1]
+    assert snapshot(folder)[folder / "results.json"] == before[folder / "results.json"]
+    before = snapshot(folder)
     assert "--overwrite" in refusal("train", "--seeds", 1, "--out", folder)
     assert snapshot(folder) == before
     Path("mine/models").mkdir(parents=True)
@@ -158,7 +169,7 @@ def test_every_setting_changes_what_is_learned(change):
     everything = dataset.examples("descriptions")
     small = METHODS["gil"].recipe.updated(dict(pair.split("=") for pair in SMALL[1::2]), "test")
     scores = [
-        Trainer(type(METHODS["gil"])("gil", "", recipe), None, True)
+        Trainer(replace(METHODS["gil"], recipe=recipe), lambda: None, True)
         .fit(everything.of_classes(np.arange(6)), 0)
         .generalised(everything.semantics[6:])
         .scores(everything.features)

@@ -4,25 +4,18 @@ A score from real clips and a score from a description are on different scales. 
 few-shot accuracy would depend on an arbitrary offset.
 """
 
-import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, normalize
 
-from gil.cache_format.schema import Rows
-from gil.trainer.classifier import OFFSET_TERM, TEXT_ONLY, Prototypes
+from gil.trainer.classifier import OFFSET_TERM, TEXT_ONLY, Prototypes, even_out
 from gil.trainer.cycle import Cycle
-from gil.trainer.data import Examples, Indices
-from gil.trainer.holdout import hold_out_groups, take_per_class
+from gil.trainer.data import Examples
+from gil.trainer.holdout import cut_examples, fold_classes, rehearse_generalised, take_a_few, take_per_class
 from gil.trainer.logistic import minimise, probe_logits
-
-_FOLDS = 3
-_CLIPS_PER_CLASS = 20  # scored in a rehearsal
 
 
 @dataclass(frozen=True)
@@ -39,38 +32,33 @@ class _Rehearsal:
         return shares / shares.sum()
 
     def logits(self, weights: Tensor) -> Tensor:
-        logits = self.terms @ weights
-        if others := logits.shape[1] - self.known:
-            # A real split is even. Here more classes are seen, each with a smaller share of the clips.
-            logits[:, : self.known] += math.log(others / self.known)
-        return logits
+        return even_out(self.terms @ weights, self.known)
 
 
 def create_prototypes(cycle: Cycle, known: Tensor, weights: Tensor) -> Prototypes:
     return Prototypes(cycle.memory.whitening(), cycle.memory.means[known], weights)
 
 
-def calibrate_generalised(start: Cycle, seen: Examples) -> Tensor:
-    """The weights for seen and unseen classes together. `start` has not learned the seen classes yet."""
-    labels, prior, rehearsals = seen.labels.cpu().numpy(), seen.features.new_tensor(TEXT_ONLY), []
-    for fold, (pseudo_seen, pseudo_unseen) in enumerate(_folds(seen)):
-        train, held = _cut(seen, pseudo_seen, fold)
-        if len(held):
-            cycle = start.fork()
-            known = cycle.learn(seen.take(train, pseudo_seen))
-            classifier = cycle.create_classifier(known, seen.semantics[pseudo_unseen])
-            tested = np.concatenate([held, np.flatnonzero(np.isin(labels, pseudo_unseen))])
-            test = _take_a_few(seen, tested, np.concatenate([pseudo_seen, pseudo_unseen]))
-            features = classifier.project(test.features)
-            terms = create_prototypes(cycle, known, prior).terms(features, classifier.logits(features))
-            rehearsals.append(_Rehearsal(terms, test.labels, len(known)))
+def calibrate_generalised(start: Cycle, seen: Examples) -> tuple[Tensor, int]:
+    """The weights for seen and unseen classes together, and how many classes they were rehearsed on.
+
+    `start` has not learned the seen classes yet.
+    """
+    prior, rehearsals = seen.features.new_tensor(TEXT_ONLY), []
+    for train, test in rehearse_generalised(seen):
+        cycle = start.fork()
+        known = cycle.learn(train)
+        classifier = cycle.create_classifier(known, test.semantics[len(known) :])
+        features = classifier.project(test.features)
+        terms = create_prototypes(cycle, known, prior).terms(features, classifier.logits(features))
+        rehearsals.append(_Rehearsal(terms, test.labels, len(known)))
     weights = _fit(rehearsals, prior)
     if rehearsals:
         # Cross-entropy aims at the mean of the two accuracies; their harmonic mean wants them closer.
         trials = weights.repeat(41, 1)
         trials[:, OFFSET_TERM] += torch.linspace(-4, 4, len(trials), device=weights.device)
         weights = max(trials, key=lambda trial: _soft_harmonic_mean(rehearsals, trial))
-    return weights
+    return weights, len(seen.semantics) * bool(rehearsals)
 
 
 def few_shot_terms(cycle: Cycle, shots: Examples, features: Tensor) -> Tensor:
@@ -90,34 +78,17 @@ def few_shot_terms(cycle: Cycle, shots: Examples, features: Tensor) -> Tensor:
 def calibrate_few_shot(start: Cycle, seen: Examples, shots: int) -> Tensor:
     """The weights of `few_shot_terms`, for new classes that each have `shots` clips."""
     labels, rehearsals = seen.labels.cpu().numpy(), []
-    for fold, (pseudo_seen, pseudo_new) in enumerate(_folds(seen)):
-        train, held = _cut(seen, pseudo_new, fold)
+    for fold, (pseudo_seen, pseudo_new) in enumerate(fold_classes(seen)):
+        train, held = cut_examples(seen, pseudo_new, fold)
         if len(held):
             cycle = start.fork()
             cycle.learn(seen.of_classes(pseudo_seen))
             few = seen.take(take_per_class(train, labels, shots, fold), pseudo_new)
-            test = _take_a_few(seen, held, pseudo_new)
+            test = take_a_few(seen, held, pseudo_new)
             rehearsals.append(_Rehearsal(few_shot_terms(cycle, few, test.features), test.labels, len(pseudo_new)))
     # With little to rehearse on, the shots are trusted more the more there are.
     trust = shots / (shots + 4)
     return _fit(rehearsals, seen.features.new_tensor([1 - trust, trust, trust]), pull=5.0)
-
-
-def _folds(seen: Examples) -> Iterator[tuple[Indices, Indices]]:
-    classes = torch.randperm(len(seen.semantics)).numpy()
-    for fold in range(min(_FOLDS, len(classes)) if len(classes) > 1 else 0):
-        yield np.setdiff1d(classes, classes[fold::_FOLDS]), classes[fold::_FOLDS]
-
-
-def _cut(seen: Examples, classes: Indices, seed: int) -> tuple[Rows, Rows]:
-    labels = seen.labels.cpu().numpy()
-    rows = np.flatnonzero(np.isin(labels, classes))
-    held = hold_out_groups(labels[rows], seen.groups[rows], seed)
-    return rows[~held], rows[held]
-
-
-def _take_a_few(seen: Examples, rows: Rows, classes: Indices) -> Examples:
-    return seen.take(take_per_class(rows, seen.labels.cpu().numpy(), _CLIPS_PER_CLASS, seed=0), classes)
 
 
 def _fit(rehearsals: list[_Rehearsal], prior: Tensor, pull: float = 1.0) -> Tensor:

@@ -1,5 +1,6 @@
 """What every method ends as: the nearest class anchor, after a head."""
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -9,11 +10,18 @@ from torch.nn.functional import linear, normalize
 from gil.cache_format.errors import TrainingError
 
 LOGIT_SCALE = 100.0  # CLIP's
-_CENTRED_LOGIT_SCALE = 30.0  # cosines between centred vectors spread wider
+CENTRED_LOGIT_SCALE = 30.0  # cosines between centred vectors spread wider
 # The weights of `Prototypes.terms` that leave the anchors' logits as they are.
 TEXT_ONLY = (1.0, 0.0, 0.0, 0.0, 0.0)
 OFFSET_TERM = 2
 _BLOCK = 1024  # clips scored at a time
+
+
+def even_out(logits: Tensor, known: int) -> Tensor:
+    """Give the first `known` classes together the prior of the others together, as the harmonic mean does."""
+    if known and (others := logits.shape[1] - known):
+        logits[:, :known] += math.log(others / known)
+    return logits
 
 
 @dataclass(frozen=True)
@@ -67,7 +75,7 @@ class Classifier:
         """[clips, classes] from the anchors alone, for projected features."""
         for index, layer in enumerate(self.layers):
             features = linear(features.relu() if index else features, *layer)
-        return (_CENTRED_LOGIT_SCALE if self.space else LOGIT_SCALE) * normalize(features, dim=1) @ self.anchors.T
+        return (CENTRED_LOGIT_SCALE if self.space else LOGIT_SCALE) * normalize(features, dim=1) @ self.anchors.T
 
     def scores(self, features: Tensor) -> Tensor:
         """[clips, classes] for unit-length features. Each clip is scored on its own."""
@@ -80,4 +88,7 @@ class Classifier:
 
     def _score_block(self, features: Tensor) -> Tensor:
         logits = self.logits(features)
-        return self.prototypes.terms(features, logits) @ self.prototypes.weights if self.prototypes else logits
+        if not self.prototypes:
+            return logits
+        terms = self.prototypes.terms(features, logits)
+        return even_out(terms @ self.prototypes.weights, len(self.prototypes.means))

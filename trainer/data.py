@@ -1,7 +1,11 @@
 """A store as the trainer sees it, and the part of it that a method is shown."""
 
+import hashlib
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -27,6 +31,10 @@ class Examples:
     groups: Indices  # [clips]; clips with one number come from one source video
     semantics: Tensor  # [classes, semantic width]
 
+    @cached_property
+    def fingerprint(self) -> str:
+        return _digest(*(each.cpu().numpy() for each in (self.features, self.labels, self.semantics)))
+
     def take(self, rows: Rows, classes: Indices) -> "Examples":
         """Some clips, labelled by their class's position in `classes`."""
         position = torch.full((len(self.semantics),), -1, device=self.labels.device)
@@ -46,40 +54,73 @@ class Dataset:
 
     def __init__(self, store: Store, device: torch.device) -> None:
         store.require_finished()
-        self.store = store
-        rows = store.rows_with(schema.DONE)
-        table = schema.take_rows(store.table, rows)
-        self.clips, self.subsets, self.checksums = table["clip"], table["subset"], table["checksum"]
-        self.classes = schema.list_classes(table)
-        self.labels = _number(table["label"].tolist(), self.classes)
-        self.features = torch.from_numpy(store.read_vectors(rows)).to(device)
-        normalize(self.features, dim=1, out=self.features)
-        # Byte-identical files share a number. Imported clips have no checksum, and each has its own.
-        self.contents = _number(
-            [checksum or f"/{clip}" for checksum, clip in zip(table["checksum"], self.clips, strict=True)]
+        self.store, self.rows = store, store.rows_with(schema.DONE)
+        self.clips, labels, groups, self.subsets, self.checksums = (
+            store.column(name)[self.rows] for name in ("clip", "label", "group", "subset", "checksum")
         )
-        self.groups = np.where(table["group"] == "", self.contents + len(rows), _number(table["group"].tolist()))
-        self.has_groups = bool((table["group"] != "").any())
+        self.classes = sorted(set(labels))
+        self.labels = _number(labels.tolist(), self.classes)
+        vectors = store.read_vectors(self.rows)
+        # Byte-identical files share a number. Imported clips have no checksum, and are known by their vectors.
+        self.contents = _number(
+            [checksum or _digest(vector) for checksum, vector in zip(self.checksums, vectors, strict=True)]
+        )
+        self.groups = np.where(groups == "", self.contents + len(self.rows), _number(groups.tolist()))
+        self.has_groups = bool((groups != "").any())
+        self.features = torch.from_numpy(vectors).to(device)
+        normalize(self.features, dim=1, out=self.features)
+        self._semantics: dict[str, Tensor] = {}
+
+    @cached_property
+    def fingerprint(self) -> str:
+        names = json.dumps([self.classes, self.clips.tolist(), self.subsets.tolist()]).encode()
+        return _digest(
+            np.frombuffer(names, np.uint8), self.features.cpu().numpy(), self.labels, self.groups, self.contents
+        )
+
+    def is_aligned(self, source: str) -> bool:
+        """Whether it has this source, in a form that can score clips with no training."""
+        if source == schema.XCLIP_LOGITS:
+            return self.store.has(source)
+        return source in self.store.sources and self.store.read_text(source).aligned
 
     def semantics(self, source: str) -> Tensor:
         """[classes, semantic width], unit length."""
+        if source == schema.XCLIP_LOGITS:
+            return torch.eye(len(self.classes), device=self.features.device)
+        if source not in self._semantics:
+            self._semantics[source] = self._read_semantics(source)
+        return self._semantics[source]
+
+    def examples(self, source: str) -> Examples:
+        """X-CLIP's logits stand in for the features, and pick out their own class's column."""
+        features = self.features
+        if source == schema.XCLIP_LOGITS:
+            columns = np.isin(self.store.classes, self.classes)
+            features = torch.from_numpy(self.store.read_array(source)[self.rows][:, columns]).to(features.device)
+        return Examples(
+            features, torch.from_numpy(self.labels).to(features.device), self.groups, self.semantics(source)
+        )
+
+    def _read_semantics(self, source: str) -> Tensor:
         store = self.store
         adding = f"`gil-cache add-semantics SOURCE --dataset {store.dataset} --backbone {store.backbone}`"
-        if source not in (schema.NAMES, schema.DESCRIPTIONS, *store.sources):
+        if source not in store.sources:
             raise InputError(
-                f"{store.path} has no semantic source {source!r}, only {', '.join(store.sources)}. Add it with"
-                f" {adding}."
+                f"{store.path} has no semantic source {source!r}, only {', '.join(store.sources) or 'vectors'}. Add it"
+                f" with {adding}."
             )
         text = store.read_text(source).rearranged(store.classes, self.classes)
         if lacking := text.about.get("lacking"):
             raise InputError(f"{store.path}: {source} lacks {some_of(lacking)}, which came later. Run {adding} again.")
-        vectors = text.vectors
-        return normalize(torch.from_numpy(vectors), dim=1).to(self.features.device)
+        return normalize(torch.from_numpy(text.vectors), dim=1).to(self.features.device)
 
-    def examples(self, source: str) -> Examples:
-        return Examples(
-            self.features, torch.from_numpy(self.labels).to(self.features.device), self.groups, self.semantics(source)
-        )
+
+def _digest(*arrays: NDArray[Any]) -> str:
+    digest = hashlib.sha256()
+    for array in arrays:
+        digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()
 
 
 def _number(values: Sequence[str], order: Sequence[str] | None = None) -> Indices:

@@ -8,9 +8,10 @@ import torch
 from gil.trainer.cycle import Cycle
 from gil.trainer.data import Examples, Indices
 from gil.trainer.evaluation import Predictions
+from gil.trainer.gil_learner import GilLearner
 from gil.trainer.holdout import without_copies
 from gil.trainer.learners import seeded
-from gil.trainer.methods import Method, Trainer
+from gil.trainer.methods import Trainer
 from gil.trainer.pretraining import Pretraining
 
 FOLDS = 5
@@ -18,20 +19,22 @@ STAGES = ("before", "with-replay", "without-replay")
 
 
 def measure_forgetting(
-    method: Method, aligned: bool, pretraining: Pretraining, seen: Examples, index: int
+    trainer: Trainer, pretraining: Pretraining, seen: Examples, index: int
 ) -> dict[str, Predictions]:
     """By stage. Cross-validated: the split with this `index` holds out fold `index % FOLDS` of the clips."""
-    everything, folds = pretraining.dataset.examples(method.semantics), _assign_folds(pretraining)
-    dataset, rows = pretraining.dataset, pretraining.rows
+    dataset, rows, folds = pretraining.dataset, pretraining.rows, _assign_folds(pretraining)
+    everything = dataset.examples(trainer.method.recipe.semantics)
     test = rows[folds == index % FOLDS]
     train = without_copies(dataset, rows[folds != index % FOLDS], test)
     classes = np.unique(dataset.labels[train])
     test = test[np.isin(dataset.labels[test], classes)]
     base, features = everything.take(train, classes), everything.features[test]
-    trainer = Trainer(method, base, aligned)
-    if not (start := trainer.initialise(seen, index)):
-        scores = trainer.fit(seen, index).zero_shot(base.semantics).scores(features)
+    learner = trainer.method.learner(trainer.setup)
+    learner.pretrain(base)
+    if not isinstance(learner, GilLearner):
+        scores = learner.zero_shot(base.semantics).scores(features)
         return dict.fromkeys(STAGES, Predictions.from_scores(test, scores, classes))
+    start = learner.cycle
 
     def predict(cycle: Cycle, learn: bool) -> Predictions:
         with seeded(index):

@@ -38,9 +38,9 @@ class ResidualHead:
     _PULL = 1.6
     _STEP = 0.15 / _PULL  # the pull alone would undo 15% of the correction in each step
 
-    def __init__(self, centre: Tensor) -> None:
+    def __init__(self, centre: Tensor, correction: Tensor | None = None) -> None:
         self._centre = centre
-        self._correction = centre.new_zeros(len(centre), len(centre))
+        self._correction = centre.new_zeros(len(centre), len(centre)) if correction is None else correction
 
     def tune(self, batches: Iterable[Batch], candidates: Candidates, final: bool = False) -> None:
         """Gradient descent on cross-entropy. The gradient is written out: no [width, width] product is needed."""

@@ -1,14 +1,19 @@
 """Cutting the clips of some classes into those that train and those that test."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from gil.cache_format import schema
 from gil.cache_format.schema import Rows
-from gil.trainer.data import Dataset, Indices
+from gil.trainer.data import Dataset, Examples, Indices
+
+_FOLDS = 3
+_CLIPS_PER_CLASS = 20  # scored in a rehearsal
 
 
 @dataclass(frozen=True)
@@ -64,3 +69,30 @@ def hold_out_groups(labels: Indices, groups: Indices, seed: int) -> NDArray[np.b
             for c, n in counts:
                 taken[c] += n
     return np.isin(groups, held)
+
+
+def fold_classes(seen: Examples) -> Iterator[tuple[Indices, Indices]]:
+    """Two thirds of the classes, and the third that plays the unseen; then the other ways round."""
+    classes = torch.randperm(len(seen.semantics)).numpy()
+    for fold in range(min(_FOLDS, len(classes)) if len(classes) > 1 else 0):
+        yield np.setdiff1d(classes, classes[fold::_FOLDS]), classes[fold::_FOLDS]
+
+
+def cut_examples(seen: Examples, classes: Indices, seed: int) -> tuple[Rows, Rows]:
+    labels = seen.labels.cpu().numpy()
+    rows = np.flatnonzero(np.isin(labels, classes))
+    held = hold_out_groups(labels[rows], seen.groups[rows], seed)
+    return rows[~held], rows[held]
+
+
+def take_a_few(seen: Examples, rows: Rows, classes: Indices) -> Examples:
+    return seen.take(take_per_class(rows, seen.labels.cpu().numpy(), _CLIPS_PER_CLASS, seed=0), classes)
+
+
+def rehearse_generalised(seen: Examples) -> Iterator[tuple[Examples, Examples]]:
+    """GZSL inside the seen classes: clips to learn from, and clips to test, whose first classes are those learned."""
+    for fold, (pseudo_seen, pseudo_unseen) in enumerate(fold_classes(seen)):
+        train, held = cut_examples(seen, pseudo_seen, fold)
+        if len(held):
+            tested = np.concatenate([held, np.flatnonzero(np.isin(seen.labels.cpu().numpy(), pseudo_unseen))])
+            yield seen.take(train, pseudo_seen), take_a_few(seen, tested, np.concatenate([pseudo_seen, pseudo_unseen]))

@@ -1,16 +1,15 @@
-"""What a method is, once it has been shown a split's seen classes, and the kinds there are."""
+"""What a method is, once it runs: a learner that is shown tasks, and then asked for classifiers."""
 
+import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, field
+from typing import Any, Protocol, Self
 
 import torch
 from torch import Tensor
 
-from gil.trainer import transductive
-from gil.trainer.calibration import calibrate_few_shot, calibrate_generalised, create_prototypes, few_shot_terms
 from gil.trainer.classifier import Classifier
-from gil.trainer.cycle import Cycle
 from gil.trainer.data import Examples
 
 
@@ -22,22 +21,50 @@ def seeded(seed: int) -> Iterator[None]:
         yield
 
 
-class TextLearner:
+class Scorer(Protocol):
+    def scores(self, features: Tensor) -> Tensor:
+        """[clips, classes] for unit-length features."""
+
+
+@dataclass(frozen=True)
+class Setup:
+    settings: Any  # the method's own kind of `Settings`
+    aligned: bool  # whether semantic vectors lie among the features
+    shared: dict[Any, Any] = field(default_factory=dict)  # costly starts, kept for methods that begin alike
+
+
+class Learner:
     """The untouched backbone: the nearest text vector. Other learners override what they can do better.
 
     Unseen classes come as their semantic vectors, and test clips as bare features. No label of a tested
-    clip is within reach of a learner.
+    clip is within reach of a learner, nor is any earlier task unless it keeps that in its memory.
     """
 
-    def __init__(self, seen: Examples) -> None:
-        self.seen = seen
+    def __init__(self, setup: Setup) -> None:
+        self.setup, self.seed = setup, 0
+        self.tasks: tuple[Tensor, ...] = ()  # the semantic vectors of each task's classes
 
-    def zero_shot(self, unseen: Tensor) -> Classifier:
+    @property
+    def memory_bytes(self) -> int:
+        """Of what it keeps in order to replay earlier classes. The networks in use are not counted."""
+        return 0
+
+    def fork(self) -> Self:
+        """A copy that can learn on without changing this one."""
+        return copy.copy(self)
+
+    def pretrain(self, examples: Examples) -> None:
+        """Learn classes that it will not be asked about. This comes first, if at all."""
+
+    def learn(self, task: Examples) -> None:
+        self.tasks += (task.semantics,)
+
+    def zero_shot(self, unseen: Tensor) -> Scorer:
         return Classifier(unseen)
 
-    def generalised(self, unseen: Tensor) -> Classifier:
-        """The seen classes, then the unseen."""
-        return Classifier(torch.cat([self.seen.semantics, unseen]))
+    def generalised(self, unseen: Tensor) -> Scorer:
+        """The classes of all tasks in order, then the unseen. With none unseen it must be a `Classifier`."""
+        return Classifier(torch.cat([*self.tasks, unseen]))
 
     def transductive(self, unseen: Tensor, features: Tensor) -> Tensor:
         return self.zero_shot(unseen).scores(features)
@@ -45,36 +72,6 @@ class TextLearner:
     def few_shot(self, shots: Examples, features: Tensor) -> Tensor:
         return self.zero_shot(shots.semantics).scores(features)
 
-
-class GilLearner(TextLearner):
-    def __init__(self, start: Cycle, seen: Examples, seed: int) -> None:
-        super().__init__(seen)
-        self._start, self._seed = start, seed
-        with seeded(seed):
-            self.cycle = start.fork()
-            self.known = self.cycle.learn(seen)
-
-    def zero_shot(self, unseen: Tensor) -> Classifier:
-        with seeded(self._seed):
-            return self.cycle.create_classifier(self.known[:0], unseen)
-
-    def generalised(self, unseen: Tensor) -> Classifier:
-        with seeded(self._seed):
-            classifier = self.cycle.create_classifier(self.known, unseen)
-            if not self.cycle.recipe.calibrated:
-                return classifier
-            weights = calibrate_generalised(self._start, self.seen)
-        return replace(classifier, prototypes=create_prototypes(self.cycle, self.known, weights))
-
-    def transductive(self, unseen: Tensor, features: Tensor) -> Tensor:
-        classifier = self.zero_shot(unseen)
-        return transductive.refine(
-            classifier.project(features), classifier.scores(features), self.cycle.memory.whitening(1.0)
-        )
-
-    def few_shot(self, shots: Examples, features: Tensor) -> Tensor:
-        with seeded(self._seed):
-            terms = few_shot_terms(self.cycle.fork(), shots, features)
-            if not self.cycle.recipe.calibrated:
-                return terms[:, :, 0]
-            return terms @ calibrate_few_shot(self._start, self.seen, int(torch.bincount(shots.labels).max()))
+    def seeded(self) -> Any:
+        """For a stage of the latest task."""
+        return seeded(self.seed + 1_000_003 * max(len(self.tasks) - 1, 0))

@@ -1,43 +1,77 @@
 """The registry of methods, and a method made ready for one store."""
 
-from dataclasses import asdict, dataclass
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from gil.cache_format import schema
 from gil.cache_format.errors import InputError
-from gil.trainer.cycle import Cycle
 from gil.trainer.data import Examples
-from gil.trainer.few_shot_baselines import LinearProbe, TipAdapter
-from gil.trainer.learners import GilLearner, TextLearner, seeded
-from gil.trainer.recipe import GIL, GIL_PAPER, Recipe
+from gil.trainer.gil_learner import GilLearner
+from gil.trainer.learners import Learner, Setup
+from gil.trainer.recipe import GIL, GIL_PAPER, WGAN
+from gil.trainer.rivals.balanced import Balanced
+from gil.trainer.rivals.few_shot import LinearProbe, TipAdapter
+from gil.trainer.rivals.grczsl import Grczsl, GrczslSettings
+from gil.trainer.rivals.main import JOINT, MAIN, SEQUENTIAL, Main
+from gil.trainer.rivals.od import Od
+from gil.trainer.rivals.tf_gczsl import TfGczsl, TfGczslSettings
+from gil.trainer.settings import Settings
+
+CONTINUAL = ("continual-fixed", "continual-dynamic")
+SETTINGS = ("zsl", "gzsl", "transductive", "few-shot", "forgetting", *CONTINUAL)
+_AT_ONCE = ("zsl", "gzsl")
+_IN_STEPS = (*_AT_ONCE, "few-shot", *CONTINUAL)
 
 
 @dataclass(frozen=True)
 class Method:
     name: str
     about: str
-    recipe: Recipe | None = None  # for the methods that run the cycle
-    baseline: type[TextLearner] = TextLearner  # for the others,
-    baseline_semantics: str = schema.DESCRIPTIONS  # with the text vectors that they use
-    only_in: str | None = None  # the one setting that it serves
+    learner: Callable[[Setup], Learner] = Learner
+    recipe: Settings = field(default_factory=Settings)
+    runs_in: tuple[str, ...] = SETTINGS
+    balanced: bool = False  # whether its bias towards seen classes is tuned away for it
 
     @property
-    def semantics(self) -> str:
-        return self.recipe.semantics if self.recipe else self.baseline_semantics
+    def is_baseline(self) -> bool:
+        """One that has nothing to set but its texts, and stands beside every result."""
+        return type(self.recipe) is Settings
 
     def describe(self) -> dict[str, Any]:
-        return {"about": self.about, "recipe": asdict(self.recipe) if self.recipe else None}
+        return {"about": self.about, "recipe": None if self.is_baseline else asdict(self.recipe)}
+
+
+def _rival(
+    name: str, about: str, learner: type[Learner], recipe: Settings, runs_in: tuple[str, ...] = _IN_STEPS
+) -> Method:
+    return Method(name, about, learner, recipe, runs_in, balanced=True)
 
 
 METHODS = {
     method.name: method
     for method in (
-        Method("text-names", "the untouched backbone: nearest class name", baseline_semantics=schema.NAMES),
+        Method("text-names", "the untouched backbone: nearest class name", recipe=Settings(semantics=schema.NAMES)),
         Method("text-descriptions", "the untouched backbone: nearest description"),
-        Method("linear-probe", "logistic regression on the shots", baseline=LinearProbe, only_in="few-shot"),
-        Method("tip-adapter", "Tip-Adapter's training-free rule", baseline=TipAdapter, only_in="few-shot"),
-        Method("gil", "this project's variant of GIL, not the published recipe", GIL),
-        Method("gil-paper", "GIL as published", GIL_PAPER),
+        Method(
+            "xclip-classifier",
+            "X-CLIP's published classifier: class names, adjusted to each clip",
+            recipe=Settings(semantics=schema.XCLIP_LOGITS),
+            runs_in=tuple(setting for setting in SETTINGS if setting != "forgetting"),
+        ),
+        Method("linear-probe", "logistic regression on the shots", LinearProbe, runs_in=("few-shot",)),
+        Method("tip-adapter", "Tip-Adapter's training-free rule", TipAdapter, runs_in=("few-shot",)),
+        Method("gil", "this project's variant of GIL, not the published recipe", GilLearner, GIL),
+        Method("gil-paper", "GIL as published", GilLearner, GIL_PAPER),
+        _rival(
+            "wgan", "feature generation with no memory and no increments", GilLearner, WGAN, (*_AT_ONCE, "forgetting")
+        ),
+        _rival("od", "wgan behind an out-of-distribution gate", Od, WGAN, _AT_ONCE),
+        _rival("main", "MAIN: a meta-learned attribute encoder with a reservoir", Main, MAIN),
+        _rival("tf-gczsl", "aligned VAEs with a reservoir and distillation", TfGczsl, TfGczslSettings()),
+        _rival("grczsl", "a conditional VAE with generative replay", Grczsl, GrczslSettings()),
+        _rival("sequential", "the lower bound: MAIN's encoder, fine-tuned with no memory", Main, SEQUENTIAL),
+        _rival("joint", "the upper bound: MAIN, keeping every clip", Main, JOINT),
     )
 }
 
@@ -49,24 +83,30 @@ def get_method(name: str) -> Method:
 
 
 class Trainer:
-    """Fits a method on one split after another. They share the initialisation on the pre-training set."""
+    """Starts a method's learners for one split after another. They share what the pre-training set taught."""
 
-    def __init__(self, method: Method, pretraining: Examples | None, aligned: bool) -> None:
-        self.method, self.pretraining, self.aligned = method, pretraining, aligned
-        self._pretrained: Cycle | None = None
+    def __init__(
+        self,
+        method: Method,
+        pretraining: Callable[[], Examples | None],
+        aligned: bool,
+        shared: dict[Any, Any] | None = None,
+    ) -> None:
+        self.method, self.setup = method, Setup(method.recipe, aligned, {} if shared is None else shared)
+        self._pretraining = pretraining
+        self._pretrained: Learner | None = None
 
-    def fit(self, seen: Examples, seed: int) -> TextLearner:
-        start = self.initialise(seen, seed)
-        return GilLearner(start, seen, seed) if start else self.method.baseline(seen)
+    def start(self, seed: int) -> Learner:
+        if not self._pretrained:
+            self._pretrained = self.method.learner(self.setup)
+            if not self.method.is_baseline and (examples := self._pretraining()):
+                self._pretrained.pretrain(examples)
+        learner = self._pretrained.fork()
+        learner = Balanced(learner) if self.method.balanced else learner
+        learner.seed = seed
+        return learner
 
-    def initialise(self, seen: Examples, seed: int) -> Cycle | None:
-        """None if there is no cycle to run, or nothing to run it on."""
-        recipe = self.method.recipe
-        if recipe and self.pretraining:
-            with seeded(0):
-                self._pretrained = self._pretrained or Cycle(
-                    recipe, self.pretraining, self.aligned, is_pretraining=True
-                )
-            return self._pretrained
-        with seeded(seed):
-            return Cycle(recipe, seen, self.aligned, is_pretraining=False) if recipe and len(seen.labels) else None
+    def fit(self, seen: Examples, seed: int) -> Learner:
+        learner = self.start(seed)
+        learner.learn(seen)
+        return learner

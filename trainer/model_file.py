@@ -10,8 +10,12 @@ from torch import Tensor
 
 from gil.cache_format.errors import InputError
 from gil.cache_format.files import file_checksum, written_aside
+from gil.cache_format.names import some_of
+from gil.cache_format.schema import Provenance
 from gil.trainer.classifier import Classifier, Prototypes, Space
+from gil.trainer.cycle import Cycle
 from gil.trainer.memory import Memory
+from gil.trainer.recipe import Recipe
 
 MODEL_FORMAT = 1
 
@@ -20,14 +24,37 @@ MODEL_FORMAT = 1
 class Model:
     classes: list[str]  # the columns of `classifier.scores`
     classifier: Classifier
-    memory: Memory  # of the pre-training classes and these
-    places: Tensor  # [classes]: where each is in the memory
-    about: dict[str, Any]  # method, recipe, dataset, backbone and its record
+    memory: Memory | None  # of the pre-training classes and these; only GIL's cycle has one
+    places: Tensor | None  # [classes]: where each is in the memory
+    about: dict[str, Any]  # method, recipe, dataset, backbone and its record, calibration
+
+    @property
+    def can_learn(self) -> bool:
+        return self.memory is not None and Recipe(**self.about["recipe"]).is_restorable
+
+    def restore_cycle(self) -> Cycle:
+        if not self.can_learn or self.memory is None:
+            raise InputError(
+                f"This {self.about['method']} model cannot take more classes. Train one with --method gil and its "
+                "default parts."
+            )
+        return Cycle.restore(Recipe(**self.about["recipe"]), self.classifier, self.memory)
+
+    def require_vectors_of(self, backbone: str, encoder: dict[str, Any], where: str) -> None:
+        """`encoder` is the backbone's record. It is empty, as the model's may be, for imported vectors."""
+        ours = self.about["encoder"]
+        if backbone != self.about["backbone"]:
+            fault = f"are of the backbone {backbone}, and the model takes {self.about['backbone']}'s"
+        elif ours and encoder and (differing := Provenance(ours).differences(encoder)):
+            fault = f"differ from those that the model was trained on in {', '.join(differing)}"
+        else:
+            return
+        raise InputError(f"The vectors of {where} {fault}. Use the model's own backbone, weights and views.")
 
 
 def save_model(model: Model, folder: Path) -> None:
     classifier = model.classifier
-    tensors = {"anchors": classifier.anchors, "places": model.places}
+    tensors = {"anchors": classifier.anchors} | ({} if model.places is None else {"places": model.places})
     for index, (weight, bias) in enumerate(classifier.layers):
         tensors |= {f"head.{index}.weight": weight, f"head.{index}.bias": bias}
     for name, part in (("memory", model.memory), ("space", classifier.space), ("prototypes", classifier.prototypes)):
@@ -45,6 +72,16 @@ def save_model(model: Model, folder: Path) -> None:
         (draft / "model.json").write_text(json.dumps(record, indent=1) + "\n")
 
 
+def find_model(place: Path) -> Path:
+    """A model's folder, from that or from the folder of a run that holds only one."""
+    found = sorted(file.parent for file in place.glob("models/*/*/*/model.json"))
+    if len(found) > 1:
+        raise InputError(f"{place} holds several models. Give one of: {some_of(map(str, found), 10)}.")
+    if not found and not (place / "model.json").is_file():
+        raise InputError(f"There is no model in {place}. Give the --out folder of a gil-train run.")
+    return found[0] if found else place
+
+
 def load_model(folder: Path) -> Model:
     try:
         record = json.loads((folder / "model.json").read_bytes())
@@ -55,7 +92,7 @@ def load_model(folder: Path) -> Model:
             )
         if file_checksum(folder / "model.safetensors") != record["sha256"]:
             raise ValueError("model.safetensors fails its checksum")
-    except (FileNotFoundError, ValueError, KeyError) as error:
+    except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
         raise InputError(f"{folder} is not a whole model ({error}). Copy it again, or run gil-train.") from error
     tensors = load_file(folder / "model.safetensors")
 
@@ -66,4 +103,4 @@ def load_model(folder: Path) -> Model:
     depth = sum(name.endswith(".bias") for name in tensors)
     layers = tuple((tensors[f"head.{index}.weight"], tensors[f"head.{index}.bias"]) for index in range(depth))
     classifier = Classifier(tensors["anchors"], layers, part("space", Space), part("prototypes", Prototypes))
-    return Model(record["classes"], classifier, part("memory", Memory), tensors["places"], record["about"])
+    return Model(record["classes"], classifier, part("memory", Memory), tensors.get("places"), record["about"])

@@ -1,12 +1,26 @@
 """What the trained networks share."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
 
 from gil.cache_format.errors import TrainingError
+
+_OPTIMISED = ContextVar("optimised", default=True)
+
+
+@contextmanager
+def unoptimised() -> Iterator[None]:
+    """fp32 products and torch's plain Adam, as research code has them. For the speed benchmark's baseline."""
+    token = _OPTIMISED.set(False)
+    try:
+        yield
+    finally:
+        _OPTIMISED.reset(token)
 
 
 def create_mlp(*widths: int, device: torch.device) -> nn.Sequential:
@@ -17,7 +31,7 @@ def create_mlp(*widths: int, device: torch.device) -> nn.Sequential:
 
 
 def create_adam(parameters: Iterable[Tensor], rate: float = 1e-4, beta1: float = 0.9) -> torch.optim.Adam:
-    return torch.optim.Adam(parameters, rate, betas=(beta1, 0.999), fused=True)
+    return torch.optim.Adam(parameters, rate, betas=(beta1, 0.999), fused=_OPTIMISED.get() or None)
 
 
 def descend(optimiser: torch.optim.Optimizer, loss: Tensor, network: str) -> None:
@@ -35,7 +49,7 @@ def fast_products(device: torch.device) -> torch.autocast:
     native = (
         torch.cpu._is_avx512_bf16_supported() if on_cpu else torch.cuda.is_bf16_supported(including_emulation=False)
     )
-    return torch.autocast(device.type, torch.bfloat16, enabled=native)
+    return torch.autocast(device.type, torch.bfloat16, enabled=native and _OPTIMISED.get())
 
 
 class Standardiser:

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+from torch import Tensor
 from torch.nn.functional import normalize
 
 from gil.cache_format import schema
@@ -32,18 +33,23 @@ def kinetics_twins(dataset: Dataset) -> dict[str, list[str]]:
 
 
 def classes_in_backbone_training(dataset: Dataset) -> dict[str, list[str]] | None:
-    """None where the backbone's training set is unpublished, as CLIP's is."""
-    return kinetics_twins(dataset) if dataset.store.backbone.startswith("xclip") else None
+    """None unless the backbone, or one of several, is known to have been trained on Kinetics-400."""
+    knows_kinetics = any(name.startswith(("xclip", "vita-clip")) for name in dataset.store.backbone.split("+"))
+    return kinetics_twins(dataset) if knows_kinetics else None
 
 
 def overlapping_classes(pretraining: Dataset, target: Dataset) -> list[str]:
     """The pre-training classes that match any class of the target: by name, by the table, or in meaning."""
     named = {class_key(name) for twins in (target.classes, *kinetics_twins(target).values()) for name in twins}
-    ours, theirs = pretraining.semantics(schema.NAMES), target.semantics(schema.NAMES)
-    centre = (ours.sum(0) + theirs.sum(0)) / (len(ours) + len(theirs))
-    closest = (normalize(ours - centre, dim=1) @ normalize(theirs - centre, dim=1).T).amax(1).tolist()
+    if not all(schema.NAMES in each.store.sources for each in (pretraining, target)):
+        return [name for name in pretraining.classes if class_key(name) in named]
+    alike = mean_the_same(pretraining.semantics(schema.NAMES), target.semantics(schema.NAMES)).tolist()
     return [
-        name
-        for name, cosine in zip(pretraining.classes, closest, strict=True)
-        if class_key(name) in named or cosine >= _SAME_ACTION
+        name for name, is_alike in zip(pretraining.classes, alike, strict=True) if is_alike or class_key(name) in named
     ]
+
+
+def mean_the_same(ours: Tensor, theirs: Tensor) -> Tensor:
+    """For each of our text vectors, whether one of theirs stands for the same action."""
+    centre = (ours.sum(0) + theirs.sum(0)) / (len(ours) + len(theirs))
+    return (normalize(ours - centre, dim=1) @ normalize(theirs - centre, dim=1).T).amax(1) >= _SAME_ACTION

@@ -4,133 +4,109 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from gil.cache_format.files import surviving
+from gil.cache_format.names import as_cell
 from gil.trainer import metrics
-from gil.trainer.evaluation import EVALUATIONS, Predictions
-from gil.trainer.forgetting import STAGES, measure_forgetting
+from gil.trainer.estimate import announce, estimate_seconds
+from gil.trainer.final_model import fit_model
 from gil.trainer.jobs import Job, TrainSettings, create_jobs
-from gil.trainer.learners import GilLearner
-from gil.trainer.methods import Method, Trainer
-from gil.trainer.model_file import Model, save_model
-from gil.trainer.run_folder import RunFolder, as_text
+from gil.trainer.methods import Method
+from gil.trainer.model_file import save_model
+from gil.trainer.report import write_report
+from gil.trainer.run_folder import RunFolder, describe_inputs, fingerprint, run_once
+from gil.trainer.trial import Trial, run_trial, score_trial
 
 RESULTS_FORMAT = 1
-Outcomes = list[dict[str, Predictions]]  # for each split, by setting
 
 
 @dataclass(frozen=True)
 class Run:
     folder: Path
     results: dict[str, Any]  # the content of results.json
+    models: list[Path]
 
 
-def train(request: TrainSettings, progress: Callable[[int, int], None] = lambda _done, _total: None) -> Run:
+def train(
+    request: TrainSettings,
+    note: Callable[[str], None] = lambda _: None,
+    progress: Callable[[int, int], None] = lambda _done, _total: None,
+) -> Run:
     jobs = create_jobs(request)
-    folder = RunFolder(jobs, request.out, request.overwrite)
-    total = sum((len(job.tasks) + 1) * bool(method.recipe) for job in jobs for method in job.methods)
-    done = iter(range(1, total + 1))
-    finished: list[tuple[Job, Method, Outcomes]] = []
+    store = jobs[0].dataset.store
+    subject = f"{store.dataset}-{store.backbone}" if len(jobs) == 1 else f"{len(jobs)}-stores"
+    inputs = [[job.describe(), [describe_inputs(job, each.recipe.semantics) for each in job.methods]] for job in jobs]
+    folder = RunFolder(f"{subject}-{jobs[0].methods[-1].name}", fingerprint(inputs), request.out, request.overwrite)
+    trained = [(job, method) for job in jobs for method in job.methods if not method.is_baseline]
+    models = [folder.model_path(job.dataset.store, method.name) for job, method in trained]
+    unfinished = [pair for pair, path in zip(trained, models, strict=True) if not path.exists()]
+    announce(sum(estimate_seconds(job, method, len(job.tasks) + 2) for job, method in unfinished), note)
+
+    total, done = sum(len(job.tasks) + 1 for job, _ in trained), 0
+    finished: list[tuple[Job, Method, list[Trial]]] = []
     for job in jobs:
-        for method in job.methods:
-            pretraining = job.pretraining.examples(method.semantics) if job.pretraining and method.recipe else None
-            trainer = Trainer(method, pretraining, job.dataset.store.read_text(method.semantics).aligned)
-            outcomes = []
-            for index in range(len(job.tasks)):
-                outcomes.append(folder.once(job, method, index, partial(_test_split, job, trainer, index)))
-                if method.recipe:
-                    progress(next(done), total)
-            finished.append((job, method, outcomes))
-            if method.recipe:
-                if not (path := folder.model_path(job, method)).exists():
-                    save_model(_fit_model(job, trainer), path)
-                progress(next(done), total)
-    results = {
-        "gil_results_format": RESULTS_FORMAT,
-        "versions": {library: version(library) for library in ("gil-zsl", "torch", "numpy")},
-        "results": [entry for each in finished for entry in _score(*each)],
-        "data": [job.describe() for job in jobs],
-    }
-    folder.write(results, (row for each in finished for row in _list_predictions(*each)))
-    return Run(folder.path, results)
+        shared: dict[Any, Any] = {}
+        trainers = [job.create_trainer(method, shared) for method in job.methods]
+        trials: list[list[Trial]] = [[] for _ in trainers]
+        # Split by split, so that methods which start alike find that start still in memory.
+        for index in range(len(job.tasks) + 1):
+            for trainer, of_method in zip(trainers, trials, strict=True):
+                store, method = job.dataset.store, trainer.method
+                if index < len(job.tasks):
+                    run = partial(run_trial, job, trainer, index, with_increments=not index)
+                    of_method.append(run_once(folder.trial_path(store, method.name, index), run))
+                elif not method.is_baseline and not surviving(path := folder.model_path(store, method.name)).exists():
+                    save_model(fit_model(job, trainer), path)
+                if not method.is_baseline:
+                    progress(done := done + 1, total)
+        finished += zip(repeat(job), job.methods, trials)
 
-
-def _test_split(job: Job, trainer: Trainer, index: int) -> dict[str, Predictions]:
-    task, everything = job.tasks[index], job.dataset.examples(trainer.method.semantics)
-    seen, settings = task.seen(everything), job.settings_of(trainer.method)
-    found = {}
-    if on_target := [setting for setting in settings if setting in EVALUATIONS]:
-        learner = trainer.fit(seen, task.split.number)
-        found = {setting: EVALUATIONS[setting](task, learner, everything) for setting in on_target}
-    if "forgetting" in settings and job.pretraining:
-        stages = measure_forgetting(trainer.method, trainer.aligned, job.pretraining, seen, index)
-        found |= {f"forgetting-{stage}": predictions for stage, predictions in stages.items()}
-    return found
-
-
-def _fit_model(job: Job, trainer: Trainer) -> Model:
-    """On every labelled clip. It is for use, and is never scored."""
-    store, everything = job.dataset.store, job.dataset.examples(trainer.method.semantics)
-    learner = trainer.fit(everything, seed=0)
-    assert isinstance(learner, GilLearner)
-    about = {
-        "method": trainer.method.name,
-        **trainer.method.describe(),
-        "dataset": store.dataset,
-        "backbone": store.backbone,
-        "encoder": store.provenance.encoder,
-        "semantic_source": store.read_text(trainer.method.semantics).about,
-        "pretraining": job.pretraining.describe() if job.pretraining else None,
-    }
-    return Model(
-        job.dataset.classes,
-        learner.generalised(everything.semantics[:0]),
-        learner.cycle.memory,
-        learner.known,
-        about,
+    results = describe_results(
+        [entry for each in finished for entry in _score(*each)], [job.describe() for job in jobs]
     )
+    folder.write_predictions(row for each in finished for row in _list_predictions(*each))
+    # Apart from the results, which are the same on every run.
+    seconds = [_name(job, method) | {"splits": [trial.seconds for trial in trials]} for job, method, trials in finished]
+    folder.write_json("seconds.json", seconds)
+    write_report(folder.path / "report.html", results, finished)
+    folder.write_json("results.json", results)
+    return Run(folder.path, results, models)
 
 
-def _score(job: Job, method: Method, outcomes: Outcomes) -> Iterator[dict[str, Any]]:
+def describe_results(results: list[dict[str, Any]], data: list[dict[str, Any]]) -> dict[str, Any]:
+    versions = {library: version(library) for library in ("gil-zsl", "torch", "numpy")}
+    return {"gil_results_format": RESULTS_FORMAT, "versions": versions, "results": results, "data": data}
+
+
+def _name(job: Job, method: Method) -> dict[str, Any]:
+    return {"dataset": job.dataset.store.dataset, "backbone": job.dataset.store.backbone, "method": method.name}
+
+
+def _score(job: Job, method: Method, trials: list[Trial]) -> Iterator[dict[str, Any]]:
     for setting in job.settings_of(method):
-        per_split = []
-        for task, found in zip(job.tasks, outcomes, strict=True):
-            if setting == "forgetting" and job.pretraining:
-                labels = job.pretraining.dataset.labels
-                per_split.append(
-                    {stage: metrics.score(found[f"forgetting-{stage}"], labels)["accuracy"] for stage in STAGES}
-                )
-            else:
-                per_split.append(
-                    metrics.score(found[setting], job.dataset.labels, task.split.seen if setting == "gzsl" else None)
-                )
-        store = job.dataset.store
-        yield {
-            "dataset": store.dataset,
-            "backbone": store.backbone,
-            "method": method.name,
-            "setting": setting,
-            "metrics": metrics.summarise(per_split),
-        }
+        scores, matrices = zip(
+            *(score_trial(job, index, trial, setting) for index, trial in enumerate(trials)), strict=True
+        )
+        entry = _name(job, method) | {"setting": setting, "metrics": metrics.summarise(list(scores))}
+        if matrices[0]:
+            mean = np.array(matrices, dtype=float).mean(0)
+            entry["matrix"] = {
+                "mean": np.where(np.isnan(mean), np.array(None), mean).tolist(),
+                "splits": list(matrices),
+            }
+        yield entry
 
 
-def _list_predictions(job: Job, method: Method, outcomes: Outcomes) -> Iterator[tuple[object, ...]]:
-    store = job.dataset.store
-    for index, found in enumerate(outcomes):
-        for setting, predictions in found.items():
-            tested = job.pretraining.dataset if job.pretraining and setting not in EVALUATIONS else job.dataset
-            names, rows = [as_text(name) for name in tested.classes], predictions.rows
-            for clip, label, best in zip(
-                tested.clips[rows], tested.labels[rows].tolist(), predictions.best[:, 0].tolist(), strict=True
-            ):
-                yield (
-                    store.dataset,
-                    store.backbone,
-                    method.name,
-                    setting,
-                    index,
-                    as_text(clip),
-                    names[label],
-                    names[best],
-                )
+def _list_predictions(job: Job, method: Method, trials: list[Trial]) -> Iterator[tuple[object, ...]]:
+    name = _name(job, method).values()
+    for index, trial in enumerate(trials):
+        for setting, predictions in trial.predictions.items():
+            tested = job.pretraining.dataset if job.pretraining and setting.startswith("forgetting") else job.dataset
+            classes, rows = np.array([as_cell(each) for each in tested.classes], dtype=object), predictions.rows
+            columns = map(as_cell, tested.clips[rows]), classes[tested.labels[rows]], classes[predictions.best[:, 0]]
+            yield from zip(*map(repeat, (*name, setting, index)), *columns, strict=False)

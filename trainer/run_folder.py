@@ -4,29 +4,33 @@ import csv
 import hashlib
 import json
 import shutil
+import zipfile
+import zlib
 from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from gil.cache_format.errors import InputError
-from gil.cache_format.files import written_aside
+from gil.cache_format.files import write_text, written_aside
+from gil.cache_format.reader import Store
+from gil.trainer.data import Dataset
 from gil.trainer.evaluation import Predictions
 from gil.trainer.jobs import Job
-from gil.trainer.methods import Method
+from gil.trainer.trial import Trial
 
-_OURS = ("results.json", "predictions.csv", "models", "finished", "fingerprint.txt")
+_MARKER = "fingerprint.txt"
+_OURS = ("results.json", "predictions.csv", "seconds.json", "report.html", "models", "finished")
 _COLUMNS = ("dataset", "backbone", "method", "setting", "split", "clip", "label", "predicted")
 
 
 class RunFolder:
-    def __init__(self, jobs: list[Job], out: Path | None, overwrite: bool) -> None:
-        fingerprint = _fingerprint(jobs)
-        store, alone = jobs[0].dataset.store, len(jobs) == 1
-        subject = f"{store.dataset}-{store.backbone}" if alone else f"{len(jobs)}-stores"
-        self.path = out or Path("runs", f"{subject}-{jobs[0].methods[-1].name}-{fingerprint[:10]}")
-        marker = self.path / "fingerprint.txt"
+    def __init__(self, subject: str, fingerprint: str, out: Path | None, overwrite: bool) -> None:
+        self.path = out or Path("runs", f"{subject}-{fingerprint[:10]}")
+        marker = self.path / _MARKER
         if not overwrite and marker.is_file() and marker.read_text() == fingerprint:
             return
         earlier = [self.path / name for name in _OURS if (self.path / name).exists()]
@@ -36,63 +40,63 @@ class RunFolder:
             raise InputError(
                 f"{self.path} holds a run with other settings, data or code. Choose another --out, or give --overwrite."
             )
-        for path in earlier[:-1]:  # the marker is replaced last, so an interruption leaves the folder ours
+        for path in earlier:  # the marker is replaced last, so an interruption leaves the folder ours
             shutil.rmtree(path) if path.is_dir() else path.unlink()
-        with written_aside(marker) as draft:
-            draft.write_text(fingerprint)
+        write_text(marker, fingerprint)
 
-    def model_path(self, job: Job, method: Method) -> Path:
-        return self.path / "models" / job.dataset.store.backbone / job.dataset.store.dataset / method.name
+    def model_path(self, store: Store, method: str) -> Path:
+        return self.path / "models" / store.backbone / store.dataset / method
 
-    def once(
-        self, job: Job, method: Method, index: int, compute: Callable[[], dict[str, Predictions]]
-    ) -> dict[str, Predictions]:
-        """One split's predictions by setting, computed only if no earlier run finished them."""
-        store = job.dataset.store
-        file = self.path / "finished" / store.backbone / store.dataset / f"{method.name}-{index}.npz"
-        if file.exists():
-            with np.load(file) as arrays:
-                return {name: Predictions(table[:, 0], table[:, 1:]) for name, table in arrays.items()}
-        found = compute()
-        tables = {name: np.column_stack([each.rows, each.best]) for name, each in found.items()}
-        with written_aside(file) as draft:
-            np.savez_compressed(draft, allow_pickle=False, **tables)
-        return found
+    def trial_path(self, store: Store, method: str, index: int) -> Path:
+        return self.path / "finished" / store.backbone / store.dataset / f"{method}-{index}.npz"
 
-    def write(self, results: dict[str, Any], predictions: Iterable[Iterable[object]]) -> None:
+    def write_json(self, name: str, content: object) -> None:
+        write_text(self.path / name, json.dumps(content, indent=1, allow_nan=False) + "\n")
+
+    def write_predictions(self, rows: Iterable[Iterable[object]]) -> None:
         with (
             written_aside(self.path / "predictions.csv") as draft,
             draft.open("w", newline="", encoding="utf-8") as file,
         ):
             writer = csv.writer(file)
             writer.writerow(_COLUMNS)
-            writer.writerows(predictions)
-        with written_aside(self.path / "results.json") as draft:
-            draft.write_text(json.dumps(results, indent=1, allow_nan=False) + "\n")
+            writer.writerows(rows)
 
 
-def as_text(cell: str) -> str:
-    """A leading apostrophe keeps a spreadsheet from running a name as a formula."""
-    return "'" + cell if cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
+def run_once(file: Path, run: Callable[[], Trial]) -> Trial:
+    """The trial kept in `file`, or else a new one, which is then kept there."""
+    with suppress(FileNotFoundError, EOFError, ValueError, zipfile.BadZipFile, zlib.error), np.load(file) as arrays:
+        tables = dict(arrays)
+        facts = json.loads(tables.pop("facts").item())
+        return Trial({name: Predictions(table[:, 0], table[:, 1:]) for name, table in tables.items()}, **facts)
+    trial = run()
+    facts = {name: value for name, value in vars(trial).items() if name != "predictions"}
+    tables = {
+        name: np.column_stack([each.rows, each.best]).astype(np.int32) for name, each in trial.predictions.items()
+    }
+    with written_aside(file) as draft:
+        np.savez(draft, allow_pickle=False, facts=json.dumps(facts), **tables)
+    return trial
 
 
-def _fingerprint(jobs: list[Job]) -> str:
-    """Of everything that decides the results: the trainer's code, the settings and the data."""
-    digest = hashlib.sha256()
-    for file in sorted(Path(__file__).parent.glob("*.py")):
-        digest.update(file.read_bytes())
-    for job in jobs:
-        digest.update(json.dumps([job.describe(), job.dataset.features.device.type]).encode())
-        for dataset in [job.dataset, *([job.pretraining.dataset] if job.pretraining else [])]:
-            digest.update(json.dumps([dataset.classes, dataset.clips.tolist(), dataset.subsets.tolist()]).encode())
-            sources = sorted({method.semantics for method in job.methods})
-            texts = [dataset.store.read_text(source).vectors for source in sources]
-            for array in (
-                dataset.features.cpu().numpy(),
-                dataset.labels,
-                dataset.groups,
-                dataset.contents,
-                *texts,
-            ):
-                digest.update(np.ascontiguousarray(array).data)
-    return digest.hexdigest()
+def fingerprint(*facts: Any) -> str:
+    """Of some JSON values, and of the trainer's code."""
+    return hashlib.sha256(json.dumps([_fingerprint_code(), *facts]).encode()).hexdigest()
+
+
+def describe_vectors(dataset: Dataset, source: str) -> list[str]:
+    """For a fingerprint: all that a method with this semantic source can read of a dataset."""
+    texts = hashlib.sha256(dataset.semantics(source).cpu().numpy().tobytes()).hexdigest()
+    return [dataset.fingerprint, texts, dataset.features.device.type]
+
+
+def describe_inputs(job: Job, source: str) -> list[Any]:
+    inputs: list[Any] = describe_vectors(job.dataset, source)
+    if job.pretraining and source in job.pretraining.dataset.store.sources:
+        inputs += [describe_vectors(job.pretraining.dataset, source), job.pretraining.describe()]
+    return inputs
+
+
+@cache
+def _fingerprint_code() -> str:
+    return hashlib.sha256(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.rglob("*.py"))))).hexdigest()

@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from gil.cache_format import schema
 from gil.cache_format.errors import InputError
 from gil.cache_format.names import class_key, official_classes, some_of
 from gil.trainer.data import Dataset, Indices
@@ -21,6 +23,7 @@ class Split:
     number: int  # its seed, or its place in the file from 0
     seen: Indices  # positions in the dataset's classes, ascending
     unseen: Indices
+    roles: NDArray[np.int8] | None = None  # of each clip, where a benchmark fixes them
 
 
 def create_seeded_splits(dataset: Dataset, most: int, first_seed: int = 0) -> list[Split]:
@@ -40,6 +43,22 @@ def create_seeded_splits(dataset: Dataset, most: int, first_seed: int = 0) -> li
         split = Split(seed, np.sort(order[total // 2 :]), np.sort(order[: total // 2]))
         splits.setdefault(split.unseen.tobytes(), split)
     return list(splits.values())
+
+
+def list_proposed_splits(dataset: Dataset, most: int) -> list[Split]:
+    """Those that an imported benchmark came with."""
+    if not dataset.store.has(schema.PROPOSED_SPLITS):
+        raise InputError(f"{dataset.store.path} came with no splits. Leave out --splits, or import an xlsa17 folder.")
+    splits: dict[bytes, Split] = {}
+    for number, roles in enumerate(dataset.store.read_array(schema.PROPOSED_SPLITS)[dataset.rows].T):
+        seen, unseen = (np.unique(dataset.labels[roles == role]) for role in (schema.TRAINS, schema.TESTS_UNSEEN))
+        if (
+            len(unseen) < _FEWEST_UNSEEN
+            or np.isin(unseen, dataset.labels[np.isin(roles, (schema.TRAINS, schema.TESTS_SEEN))]).any()
+        ):
+            raise InputError(f"{dataset.store.path}: split {number} lacks two purely unseen classes. Import it again.")
+        splits.setdefault(roles.tobytes(), Split(number, seen, unseen, roles))
+    return list(splits.values())[:most]
 
 
 def read_split_file(file: Path, dataset: str) -> list[dict[str, list[str]]]:

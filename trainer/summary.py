@@ -1,13 +1,17 @@
-"""results.json as tables on the terminal."""
+"""results.json as tables and remarks, for the terminal and the report alike."""
 
 import statistics
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
-from rich import box
-from rich.table import Table
-
-from gil.cli.common import console, say
-
+_CONTINUAL = (
+    ("s", "mean s"),
+    ("u", "mean u"),
+    ("H", "mean H"),
+    ("forgetting", "forgetting"),
+    ("memory_bytes", "memory, bytes"),
+)
 # Each table: its title, and its columns as (setting, metric, heading). Settings that see more than
 # zero-shot learning allows never share a table with it.
 _TABLES = (
@@ -21,42 +25,65 @@ _TABLES = (
         "Accuracy on held-out pre-training clips",
         [("forgetting", stage, stage.replace("-", " ")) for stage in ("before", "with-replay", "without-replay")],
     ),
+    *(
+        (f"Continual GZSL, {kind}", [(f"continual-{kind}", *column) for column in _CONTINUAL])
+        for kind in ("fixed", "dynamic")
+    ),
 )
 # The splits whose papers report plain top-1 and top-5.
 _PLAIN = ("ZSL over all clips, %", [("zsl", "top1", "top-1"), ("zsl", "top5", "top-5")])
 
 
-def print_results(results: dict[str, Any]) -> None:
-    for data in results["data"]:
-        say(
-            f"\n{data['dataset']} on {data['backbone']}: {data['clips']} clips, {data['classes']} classes,"
-            f" {len(data['splits'])} splits ({data['split_source']})"
-        )
-        found = {
-            (entry["method"], entry["setting"]): entry["metrics"]
-            for entry in results["results"]
-            if (entry["dataset"], entry["backbone"]) == (data["dataset"], data["backbone"])
-        }
-        for title, columns in (*_TABLES, *[_PLAIN] * (data["split_source"] in ("er", "all"))):
-            if shown := [column for column in columns if column[0] in data["settings"]]:
-                table = Table("method", *(heading for _, _, heading in shown), box=box.SIMPLE_HEAD)
-                for method in data["methods"]:
-                    if (method, shown[0][0]) in found:
-                        table.add_row(
-                            method, *(_spread(found[method, setting][metric]) for setting, metric, _ in shown)
-                        )
-                say(title.format(shots=data["shots"]))
-                console.print(table)
-        for line in _list_remarks(data):
-            say(line)
-    say("")
+@dataclass(frozen=True)
+class Table:
+    title: str
+    header: list[str]
+    rows: list[list[str]]
 
 
-def _spread(metric: dict[str, Any]) -> str:
+def describe_data(data: dict[str, Any]) -> str:
+    return (
+        f"{data['dataset']} on {data['backbone']}: {data['clips']} clips, {data['classes']} classes, "
+        f"{len(data['splits'])} splits ({data['split_source']})"
+    )
+
+
+def list_tables(results: dict[str, Any], data: dict[str, Any]) -> Iterator[Table]:
+    """For one entry of `results["data"]`."""
+    found = {
+        (entry["method"], entry["setting"]): entry
+        for entry in results["results"]
+        if (entry["dataset"], entry["backbone"]) == (data["dataset"], data["backbone"])
+    }
+    for title, columns in (*_TABLES, *[_PLAIN] * (data["split_source"] in ("er", "all"))):
+        if shown := [column for column in columns if column[0] in data["settings"]]:
+            rows = [[method, *["n/a"] * len(shown)] for method in data["not_applicable"]]
+            rows += [
+                [method, *(format_metric(name, found[method, setting]["metrics"][name]) for setting, name, _ in shown)]
+                for method in data["methods"]
+                if (method, shown[0][0]) in found
+            ]
+            yield Table(title.format(shots=data["shots"]), ["method", *(heading for _, _, heading in shown)], rows)
+    for (method, setting), entry in found.items():
+        if "matrix" in entry and data["methods"][method]["recipe"]:
+            mean = entry["matrix"]["mean"]
+            yield Table(
+                f"{method}, {setting}: accuracy on the classes that each task teaches",
+                ["after", *(f"task {number}" for number in range(1, len(mean) + 1))],
+                [
+                    [f"task {number}", *("" if cell is None else f"{cell:.1f}" for cell in row)]
+                    for number, row in enumerate(mean, 1)
+                ],
+            )
+
+
+def format_metric(name: str, metric: dict[str, Any]) -> str:
+    if name == "memory_bytes":
+        return f"{metric['mean']:,.0f}"
     return f"{metric['mean']:.1f}" + ("" if metric["std"] is None else f" ± {metric['std']:.1f}")
 
 
-def _list_remarks(data: dict[str, Any]) -> list[str]:
+def list_remarks(data: dict[str, Any]) -> list[str]:
     lines = [
         f"{name}: {method['about']}; semantic source: {method['recipe']['semantics']}."
         for name, method in data["methods"].items()
@@ -70,7 +97,7 @@ def _list_remarks(data: dict[str, Any]) -> list[str]:
         )
     else:
         why = f" (all of {used['dataset']} overlaps the target)" if used else ""
-        lines.append(f"No pre-training set{why}: E and F were fitted on each split's seen classes.")
+        lines.append(f"No pre-training set{why}: methods were fitted on each split's seen classes.")
     if data["splits"][0]["unseen_in_backbone_training"] is None:
         lines.append("The backbone's training set is unpublished, and may contain unseen classes.")
     else:

@@ -3,18 +3,18 @@
 from torch import Tensor
 
 from gil.trainer.data import Examples
-from gil.trainer.learners import TextLearner
+from gil.trainer.learners import Learner
 from gil.trainer.logistic import probe_logits
 
 
-class LinearProbe(TextLearner):
+class LinearProbe(Learner):
     """Logistic regression on the shots alone."""
 
     def few_shot(self, shots: Examples, features: Tensor) -> Tensor:
         return probe_logits(shots, features)
 
 
-class TipAdapter(TextLearner):
+class TipAdapter(Learner):
     """Tip-Adapter's training-free rule (Zhang et al., 2022), at its default alpha and beta."""
 
     _ALPHA, _BETA = 1.0, 5.5

@@ -1,0 +1,1 @@
+"""The tables and figures of the GIL and MAIN papers, from whatever a cache holds."""

@@ -1,0 +1,169 @@
+"""Each table as Markdown, CSV and LaTeX, each figure as PNG and PDF, and all of them as one page."""
+
+import base64
+import csv
+import io
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from matplotlib import rc_context
+
+from gil.bench.tables import figures
+from gil.bench.tables.comparing import Difference, Read, find_published, judge
+from gil.bench.tables.planning import Block, Plan, TablesSettings
+from gil.cache_format.files import write_text, written_aside
+from gil.cache_format.names import as_cell
+from gil.trainer.metrics import summarise
+from gil.trainer.report import render_page
+from gil.trainer.summary import Table, describe_data, format_metric, list_remarks
+
+_PLACE = ["method", "dataset", "backbone", "row", "metric"]
+_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$", "[": "{[}"}
+_METRICS = {"with-replay": "pre-training set"}
+
+
+def write_everything(settings: TablesSettings, plans: list[Plan], read: Read) -> None:
+    sections: list[dict[str, Any]] = []
+    for plan in plans:
+        name, title = plan.experiment.name, plan.experiment.title
+        section: dict[str, Any] = {"name": name, "title": title, "missing": plan.missing, "tables": [], "picture": None}
+        if plan.blocks and name.startswith("figure"):
+            section["picture"] = _write_figure(settings.out, plan, read)
+        elif plan.blocks:
+            entries = [[*_list_entries(plan, block, read)] for block in plan.blocks]
+            _write_table(settings.out, name, title, [entry for of_block in entries for entry in of_block])
+            section["tables"] = [_show_block(*pair) for pair in zip(plan.blocks, entries, strict=True)]
+        sections.append(section)
+    claims = Table("", ["source", "claim", "method", "data", "verdict", "evidence"], [*_judge_claims(plans, read)])
+    write_text(settings.out / "claims.md", _as_markdown(claims))
+    missing = [f"- {plan.experiment.name}: {line}\n" for plan in plans for line in plan.missing]
+    write_text(settings.out / "missing.md", "".join(missing))
+    page = render_page(
+        Path(__file__).parents[1] / "templates/tables.html",
+        sections=sections,
+        claims=claims,
+        data=_describe_data(plans),
+        changes=settings.changes,
+    )
+    write_text(settings.out / "report.html", page)
+
+
+def _list_entries(plan: Plan, block: Block, read: Read) -> Iterator[dict[str, Any]]:
+    """One for each row and metric. The baseline is the experiment's first row, and no other stands in for it."""
+    baseline = block.cells.get(plan.experiment.rows[0].label)
+    for row in (row for row in plan.experiment.rows if row.label in block.cells):
+        for column, (setting, metric) in enumerate(plan.experiment.columns):
+            name = _METRICS.get(metric, f"{setting} {metric}")
+            entry = dict(zip(_PLACE, (block.method, block.dataset, block.backbone, row.label, name), strict=True))
+            if not (cell := block.cells[row.label]):
+                yield entry | {"ours": None, "difference": None, "published": "", "comparable": ""}
+                continue
+            ours = summarise(read(cell, setting))[metric]
+            theirs = [split[metric] for split in read(baseline, setting)] if baseline and baseline is not cell else None
+            figure, comparable = find_published(plan.experiment, row, block, cell, column)
+            difference = theirs and Difference.between(ours["splits"], theirs)
+            yield entry | {"ours": ours, "difference": difference, "published": figure, "comparable": comparable}
+
+
+def _show(entries: list[dict[str, Any]], place: list[str], title: str) -> Table:
+    header = [*place, "ours", "over the baseline [95% CI]", "published", "comparable"]
+    rows = [
+        [
+            *(entry[name] for name in place),
+            format_metric("", entry["ours"]) if entry["ours"] else "n/a",
+            str(entry["difference"] or ""),
+            entry["published"],
+            entry["comparable"],
+        ]
+        for entry in entries
+    ]
+    return Table(title, header, rows)
+
+
+def _show_block(block: Block, entries: list[dict[str, Any]]) -> Table:
+    return _show(entries, _PLACE[3:], f"{block.method}, {block.dataset} on {block.backbone}")
+
+
+def _write_table(out: Path, name: str, title: str, entries: list[dict[str, Any]]) -> None:
+    table = _show(entries, _PLACE, title)
+    write_text(out / f"{name}.md", f"**{title}**\n\n{_as_markdown(table)}")
+    write_text(out / f"{name}.tex", _as_latex(table))
+    writer = csv.writer(text := io.StringIO())
+    writer.writerow([*_PLACE, "mean", "std", "splits", "difference", "ci_low", "ci_high", "published", "comparable"])
+    for entry in entries:
+        ours, gap = entry["ours"] or {}, entry["difference"]
+        bounds = [gap.mean - gap.margin, gap.mean + gap.margin] if gap and gap.margin is not None else [None, None]
+        numbers = [ours.get("mean"), ours.get("std"), len(ours.get("splits", ())), gap and gap.mean, *bounds]
+        writer.writerow([*(as_cell(entry[each]) for each in _PLACE), *numbers, entry["published"], entry["comparable"]])
+    write_text(out / f"{name}.csv", text.getvalue())
+
+
+def _as_markdown(table: Table) -> str:
+    lines = [[re.sub(r"([\\|*_<`])", r"\\\1", cell) for cell in row] for row in (table.header, *table.rows)]
+    lines.insert(1, ["---"] * len(table.header))
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def _as_latex(table: Table) -> str:
+    def line(cells: list[str]) -> str:
+        escaped = (
+            re.sub(r"[\\~^±\[&%$#_{}]", lambda found: _LATEX.get(found[0], "\\" + found[0]), cell) for cell in cells
+        )
+        return " & ".join(escaped) + r" \\"
+
+    columns = "l" * (len(table.header) - 1) + "p{5cm}"
+    lines = [rf"% {table.title}. Needs \usepackage{{booktabs}}.", rf"\begin{{tabular}}{{{columns}}}", r"\toprule"]
+    lines += [line(table.header), r"\midrule", *map(line, table.rows), r"\bottomrule", r"\end{tabular}", ""]
+    return "\n".join(lines)
+
+
+def _write_figure(out: Path, plan: Plan, read: Read) -> str:
+    """Returns the PNG in base 64."""
+    with rc_context({"text.parse_math": False}):
+        figure = figures.draw(plan, read)
+        for suffix in ("pdf", "png"):
+            with written_aside(file := out / f"{plan.experiment.name}.{suffix}") as draft:
+                figure.savefig(draft, dpi=110)
+    return base64.b64encode(file.read_bytes()).decode()
+
+
+def _judge_claims(plans: list[Plan], read: Read) -> Iterator[list[str]]:
+    """Only a paper's own method can bear out its claims, so `gil` gives no verdict."""
+    for plan in plans:
+        experiment, own = plan.experiment, "main" if plan.experiment.paper == "main" else "gil-paper"
+        blocks = [block for block in plan.blocks if block.method == own]
+        for claim in experiment.claims:
+            for block in blocks:
+                yield [
+                    experiment.name,
+                    claim.text,
+                    own,
+                    f"{block.dataset} on {block.backbone}",
+                    *judge(claim, block, read),
+                ]
+            if not blocks:
+                yield [
+                    experiment.name,
+                    claim.text,
+                    own,
+                    "",
+                    "not tested",
+                    "its data is missing" if not plan.blocks else f"add --method {own}",
+                ]
+        for block in blocks if experiment.name.startswith("figure") else ():
+            for text, verdict, evidence in figures.judge_figure(plan, block, read):
+                yield [experiment.name, text, own, f"{block.dataset} on {block.backbone}", verdict, evidence]
+
+
+def _describe_data(plans: list[Plan]) -> dict[str, list[str]]:
+    jobs = {
+        str(cell.job.dataset.store): cell.job
+        for plan in plans
+        for block in plan.blocks
+        for cell in block.cells.values()
+        if cell
+    }
+    described: list[dict[str, Any]] = [job.describe() | {"methods": {}} for job in jobs.values()]
+    return {describe_data(data): list_remarks(data) for data in described}

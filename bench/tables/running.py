@@ -1,0 +1,105 @@
+"""The tables job: plan the cells, run the splits that no earlier run finished, and write everything out."""
+
+import json
+import uuid
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from gil.bench.tables.cells import Cell, Runner, Scores, Work, run_on_worker
+from gil.bench.tables.output import write_everything
+from gil.bench.tables.planning import Plan, TablesSettings, create_plans
+from gil.cache_format.errors import InputError
+from gil.cache_format.files import write_text
+from gil.extract.cluster import blaming_cluster, connect
+from gil.trainer.estimate import announce, estimate_seconds
+from gil.trainer.recipe import Recipe
+
+_Unit = tuple[Work, Cell]
+
+
+def make_tables(
+    settings: TablesSettings,
+    note: Callable[[str], None] = lambda _: None,
+    progress: Callable[[int, int], None] = lambda _done, _total: None,
+) -> list[Plan]:
+    folder, runner = settings.out / "cells", Runner()
+    if (settings.out / "report.html").exists() and not folder.is_dir():
+        raise InputError(f"{settings.out / 'report.html'} exists, and gil-bench did not make it. Choose another --out.")
+    plans = create_plans(settings, runner)
+
+    def read(cell: Cell, setting: str, index: int) -> Scores | None:
+        with suppress(FileNotFoundError, ValueError):
+            return json.loads((folder / f"{cell.name(setting, index)}.json").read_bytes())
+        return None
+
+    groups = _list_unfinished(plans, read)
+    units = [unit for group in groups for unit in group]
+    announce(_estimate(groups), note)
+    folder.mkdir(parents=True, exist_ok=True)
+    finished = (
+        _run_on_cluster(settings.scheduler, groups) if settings.scheduler else ((u, runner.run(u[0])) for u in units)
+    )
+    for count, ((work, cell), found) in enumerate(finished, 1):
+        for setting, scores in found.items():
+            write_text(folder / f"{cell.name(setting, work.index)}.json", json.dumps(scores))
+        progress(count, len(units))
+    note(f"{len(units)} fits were run; the rest were kept from before, or shared between tables.")
+    write_everything(
+        settings, plans, lambda cell, setting: [read(cell, setting, i) or {} for i in range(cell.count_splits(setting))]
+    )
+    return plans
+
+
+def _list_unfinished(plans: list[Plan], read: Callable[[Cell, str, int], Scores | None]) -> list[list[_Unit]]:
+    """Grouped by store and split, with the cells that start alike next to each other."""
+    units: dict[str, _Unit] = {}
+    for plan in plans:
+        for cell in filter(None, (cell for block in plan.blocks for cell in block.cells.values())):
+            for setting in plan.settings:
+                for index in (
+                    index for index in range(cell.count_splits(setting)) if read(cell, setting, index) is None
+                ):
+                    # A continual cell has a number of tasks of its own. The others of one recipe share a fit.
+                    key = cell.name(setting if setting.startswith("continual") else "", index)
+                    work, _ = units.setdefault(key, (Work(cell.request, index, []), cell))
+                    work.settings.extend({setting} - {*work.settings})
+    groups: dict[tuple[str, int], list[_Unit]] = defaultdict(list)
+    for work, cell in sorted(units.values(), key=lambda unit: (str(unit[1].job.dataset.store), _name_start(unit[1]))):
+        # With a pre-training set a start serves all splits; without one, all cells of a split.
+        groups[str(cell.job.dataset.store), -1 if cell.job.pretraining else work.index].append((work, cell))
+    return list(groups.values())
+
+
+def _name_start(cell: Cell) -> str:
+    recipe = cell.job.methods[0].recipe
+    return repr(recipe.for_initialisation() if isinstance(recipe, Recipe) else recipe)
+
+
+def _estimate(groups: list[list[_Unit]]) -> float:
+    seconds = 0.0
+    for group in groups:
+        started = set()
+        for work, cell in group:
+            job = replace(cell.job, settings=[s if s in cell.job.methods[0].runs_in else "zsl" for s in work.settings])
+            seconds += estimate_seconds(job, job.methods[0], 1, with_start=_name_start(cell) not in started)
+            started.add(_name_start(cell))
+    return seconds
+
+
+def _run_on_cluster(address: str, groups: list[list[_Unit]]) -> Iterator[tuple[_Unit, dict[str, Scores]]]:
+    with connect(address) as client, blaming_cluster():
+        from distributed import as_completed
+
+        batches: dict[Any, list[_Unit]] = {}
+        run = uuid.uuid4().hex
+        for group in groups:
+            alike = defaultdict(list)
+            for unit in group:
+                alike[_name_start(unit[1])].append(unit)
+            for batch in alike.values():
+                batches[client.submit(run_on_worker, run, [work for work, _ in batch], pure=False)] = batch
+        for future in as_completed(batches, loop=client.loop):
+            yield from zip(batches[future], future.result(), strict=True)

@@ -1,0 +1,124 @@
+"""GIL's cycle as a learner."""
+
+from dataclasses import replace
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from gil.trainer import transductive
+from gil.trainer.calibration import calibrate_few_shot, calibrate_generalised, create_prototypes, few_shot_terms
+from gil.trainer.classifier import Classifier
+from gil.trainer.cycle import Cycle
+from gil.trainer.data import Examples
+from gil.trainer.learners import Learner, Scorer, Setup, seeded
+
+_MOST_SHARED = 4  # gil-paper's networks take 0.4 GB each time
+
+
+class GilLearner(Learner):
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self._cycle: Cycle | None = None
+        self.known = torch.zeros(0, dtype=torch.long)  # where the tasks' classes are in the memory
+        self._latest: tuple[Cycle, Examples] | None = None  # the current task, and the cycle before it
+        self._is_calibrated = True
+        self._weights: Tensor | None = None
+        self._rehearsed = 0  # classes behind the weights
+
+    @classmethod
+    def resume(cls, setup: Setup, cycle: Cycle, known: Tensor, weights: Tensor | None) -> Self:
+        """As it stood when a model was saved."""
+        learner = cls(setup)
+        learner._cycle, learner.known, learner.tasks = cycle, known, (cycle.memory.semantics[known],)
+        learner._weights, learner._rehearsed = weights, len(known) * (weights is not None)
+        return learner
+
+    @property
+    def cycle(self) -> Cycle:
+        assert self._cycle, "it has learned nothing yet"
+        return self._cycle
+
+    @property
+    def memory_bytes(self) -> int:
+        return self.cycle.memory_bytes
+
+    def pretrain(self, examples: Examples) -> None:
+        self._cycle = self._initialise(examples, is_pretraining=True)
+
+    def learn(self, task: Examples) -> None:
+        self._calibrate()  # while the last task is still at hand
+        super().learn(task)
+        if self._cycle or len(task.labels):
+            start = self._cycle or self._initialise(task, is_pretraining=False)
+            with self.seeded():
+                self._cycle = start.fork()
+                places = self._cycle.learn(task)
+            self.known = torch.cat([self.known.to(places.device), places])
+            self._latest, self._is_calibrated = (start, task), not start.recipe.calibrated
+
+    def zero_shot(self, unseen: Tensor) -> Classifier:
+        if not self._cycle:
+            return Classifier(unseen)
+        with self.seeded():
+            return self._cycle.create_classifier(self.known[:0], unseen)
+
+    def generalised(self, unseen: Tensor) -> Scorer:
+        with self.seeded():
+            classifier = self.cycle.create_classifier(self.known, unseen)
+        self._calibrate()
+        if self._weights is None:
+            return classifier
+        return replace(classifier, prototypes=create_prototypes(self.cycle, self.known, self._weights))
+
+    def transductive(self, unseen: Tensor, features: Tensor) -> Tensor:
+        classifier = self.zero_shot(unseen)
+        if not self._cycle:
+            return classifier.scores(features)
+        whitening = self._cycle.memory.whitening(1.0)
+        return transductive.refine(classifier.project(features), classifier.scores(features), whitening)
+
+    def few_shot(self, shots: Examples, features: Tensor) -> Tensor:
+        if not self._latest:
+            return super().few_shot(shots, features)
+        with self.seeded():
+            terms = few_shot_terms(self.cycle.fork(), shots, features)
+            if not self.cycle.recipe.calibrated:
+                return terms[:, :, 0]
+            return terms @ calibrate_few_shot(*self._latest, int(torch.bincount(shots.labels).max()))
+
+    def retrace(self, unseen: Tensor) -> list[Classifier]:
+        """The zero-shot classifier before the current task, and after each of its increments."""
+        if not self._latest or not len(self._latest[1].labels):
+            return []
+        cycle, classifiers = self._latest[0].fork(), []
+
+        def keep() -> None:
+            with self.seeded():
+                classifiers.append(cycle.create_classifier(self.known[:0], unseen))
+
+        keep()
+        with self.seeded():
+            cycle.learn(self._latest[1], keep)
+        return classifiers
+
+    def _calibrate(self) -> None:
+        """Each task is rehearsed once. The weights are the mean over the tasks, by their classes."""
+        if self._latest and not self._is_calibrated:
+            with self.seeded():
+                weights, classes = calibrate_generalised(*self._latest)
+            self._rehearsed += classes
+            if self._weights is not None:
+                weights = torch.lerp(self._weights, weights, classes / max(self._rehearsed, 1))
+            self._weights, self._is_calibrated = weights, True
+
+    def _initialise(self, base: Examples, is_pretraining: bool) -> Cycle:
+        recipe, shared = self.setup.settings, self.setup.shared
+        key = recipe.for_initialisation(), self.setup.aligned, is_pretraining, self.seed, base.fingerprint
+        if (start := shared.pop(key, None)) is None:
+            while len(shared) >= _MOST_SHARED:
+                del shared[next(iter(shared))]
+            with seeded(self.seed):
+                start = Cycle.initialise(key[0], base, self.setup.aligned, is_pretraining)
+        shared[key] = start  # last, as the most recently used
+        return start.with_recipe(recipe, base)

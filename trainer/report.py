@@ -1,0 +1,67 @@
+"""A run as one HTML page: scores, accuracy by class, confusions, and accuracy over the increments."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from gil.cache_format.files import write_text
+from gil.trainer import summary
+from gil.trainer.evaluation import Predictions
+from gil.trainer.jobs import Job
+from gil.trainer.methods import Method
+from gil.trainer.summary import Table
+from gil.trainer.trial import Trial
+
+_MOST_CONFUSIONS = 10
+
+
+def render_page(template: Path, **content: Any) -> str:
+    """A template may extend `page.html`. Every value is escaped, so names stay text."""
+    loader = jinja2.FileSystemLoader([template.parent, Path(__file__).parent / "templates"])
+    pages = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    return pages.get_template(template.name).render(content)
+
+
+def write_report(file: Path, results: dict[str, Any], finished: list[tuple[Job, Method, list[Trial]]]) -> None:
+    sections = [
+        {
+            "title": summary.describe_data(data),
+            "tables": list(summary.list_tables(results, data)),
+            "remarks": summary.list_remarks(data),
+            "methods": [
+                _describe_method(job, method, trials)
+                for job, method, trials in finished
+                if (job.dataset.store.dataset, job.dataset.store.backbone) == (data["dataset"], data["backbone"])
+                and not method.is_baseline
+            ],
+        }
+        for data in results["data"]
+    ]
+    write_text(file, render_page(Path(__file__).parent / "templates/run.html", sections=sections))
+
+
+def _describe_method(job: Job, method: Method, trials: list[Trial]) -> dict[str, Any]:
+    described: dict[str, Any] = {"name": method.name, "increments": trials[0].increments, "setting": None}
+    # The first plain setting, or else the end of the last continual one.
+    tested = [name for name in trials[0].predictions if not name.startswith("forgetting")]
+    if not tested:
+        return described
+    setting = tested[-1] if tested[0].startswith("continual") else tested[0]
+    pooled: list[Predictions] = [trial.predictions[setting] for trial in trials]
+    labels = np.concatenate([job.dataset.labels[each.rows] for each in pooled])
+    predicted, names = np.concatenate([each.best[:, 0] for each in pooled]), job.dataset.classes
+    counts, hits = np.bincount(labels), np.bincount(labels, labels == predicted)
+    wrong = labels != predicted
+    confusions = Counter(zip(labels[wrong].tolist(), predicted[wrong].tolist(), strict=True))
+    worst = sorted(confusions, key=lambda pair: -confusions[pair] / counts[pair[0]])[:_MOST_CONFUSIONS]
+    rows = [
+        [names[true], names[other], f"{100 * confusions[true, other] / counts[true]:.0f}%"] for true, other in worst
+    ]
+    return described | {
+        "setting": setting,
+        "classes": sorted((100 * hits[label] / counts[label], names[label]) for label in np.flatnonzero(counts)),
+        "confusions": Table("Most confused", ["class", "taken for", "share of its tests"], rows),
+    }

@@ -15,8 +15,15 @@ from gil.cache_format.schema import Provenance, Rows, TextVectors, Vectors
 
 
 def fuse_vectors(parts: Sequence[Vectors]) -> Vectors:
-    """Side by side at equal lengths, so that a cosine is the mean of the parts' cosines. Zeros stay zeros."""
-    return np.concatenate([part / np.linalg.norm(part, axis=-1, keepdims=True).clip(1e-12) for part in parts], axis=-1)
+    """Side by side, so that a cosine is the mean of the parts' cosines, weighted by width. Zeros stay zeros."""
+    total = sum(part.shape[-1] for part in parts)
+    return np.concatenate(
+        [
+            part * (part.shape[-1] / total) ** 0.5 / np.linalg.norm(part, axis=-1, keepdims=True).clip(1e-12)
+            for part in parts
+        ],
+        axis=-1,
+    )
 
 
 def fuse_texts(parts: Sequence[TextVectors], widths: Sequence[int]) -> TextVectors:

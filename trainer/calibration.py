@@ -4,7 +4,7 @@ A score from real clips and a score from a description are on different scales. 
 few-shot accuracy would depend on an arbitrary offset.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
@@ -39,14 +39,16 @@ def create_prototypes(cycle: Cycle, known: Tensor, weights: Tensor) -> Prototype
     return Prototypes(cycle.memory.whitening(), cycle.memory.means[known], weights)
 
 
-def calibrate_generalised(start: Cycle, seen: Examples) -> tuple[Tensor, int]:
+def calibrate_generalised(start: Cycle, seen: Examples, earlier: Tensor | None = None) -> tuple[Tensor, int]:
     """The weights for seen and unseen classes together, and how many classes they were rehearsed on.
 
-    `start` has not learned the seen classes yet.
+    `start` has not learned the seen classes yet. Where they say little, the weights stay near the `earlier` ones.
     """
-    prior, rehearsals = seen.features.new_tensor(TEXT_ONLY), []
+    prior, rehearsals = seen.features.new_tensor(TEXT_ONLY) if earlier is None else earlier, []
     for train, test in rehearse_generalised(seen):
         cycle = start.fork()
+        if cycle.recipe.head == "residual":  # which keeps little but its last increment, so one is enough
+            cycle.recipe = replace(cycle.recipe, class_share=1.0)
         known = cycle.learn(train)
         classifier = cycle.create_classifier(known, test.semantics[len(known) :])
         features = classifier.project(test.features)

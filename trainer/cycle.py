@@ -71,7 +71,7 @@ class Cycle:
     def fork(self) -> "Cycle":
         """A copy to train further. It shares what never changes."""
         fork = copy.copy(self)
-        fork.encoder, fork.head = copy.deepcopy((self.encoder, self.head))
+        fork.encoder, fork.head = self.encoder.fork(), copy.deepcopy(self.head)
         if self.recipe.generator_tuning != "frozen":
             fork.generator = copy.deepcopy(self.generator)
         return fork

@@ -39,14 +39,23 @@ class Examples:
         """Some clips, labelled by their class's position in `classes`."""
         position = torch.full((len(self.semantics),), -1, device=self.labels.device)
         position[classes] = torch.arange(len(classes), device=self.labels.device)
-        return Examples(self.features[rows], position[self.labels[rows]], self.groups[rows], self.semantics[classes])
+        is_all = np.array_equal(rows, np.arange(len(self.labels)))  # spares a copy of a pre-training set
+        return Examples(
+            self.features if is_all else self.features[rows],
+            position[self.labels[rows]],
+            self.groups[rows],
+            self.semantics[classes],
+        )
 
     def of_classes(self, classes: Indices) -> "Examples":
         return self.take(np.flatnonzero(np.isin(self.labels.cpu().numpy(), classes)), classes)
 
     def by_class(self) -> list[Tensor]:
         counts = torch.bincount(self.labels, minlength=len(self.semantics))
-        return list(self.features[self.labels.argsort(stable=True)].split(counts.tolist()))
+        is_sorted = bool((self.labels.diff() >= 0).all())
+        return list(
+            (self.features if is_sorted else self.features[self.labels.argsort(stable=True)]).split(counts.tolist())
+        )
 
 
 class Dataset:

@@ -15,7 +15,8 @@ def estimate_seconds(job: Job, method: Method, splits: int, with_start: bool = T
     tasks = sum(job.continual_tasks if setting in CONTINUAL else 3 * (setting == "forgetting") for setting in settings)
     fits = (tasks + bool({*settings} - {*CONTINUAL, "forgetting"})) * (1 + (method.balanced and settings != ["zsl"]))
     if not isinstance(recipe, Recipe):
-        return splits * fits * getattr(recipe, "steps", 0) * 0.005
+        classes = len(job.dataset.classes) * len(settings) / 2 * (1 + method.balanced)
+        return splits * classes * getattr(recipe, "class_steps", 0) * 0.004
     size = (recipe.hidden / 4096) ** 2
     encoder, generator = (
         recipe.encoder_steps * (recipe.encoder == "cvae"),

@@ -9,7 +9,7 @@ from torch.nn.functional import cross_entropy, mse_loss, normalize
 
 from gil.trainer.data import Examples
 from gil.trainer.memory import Memory
-from gil.trainer.networks import Standardiser, create_adam, create_mlp, descend, fast_products
+from gil.trainer.networks import Standardiser, create_adam, create_mlp, descend, fast_products, freeze
 from gil.trainer.recipe import Recipe
 
 
@@ -25,6 +25,7 @@ class GaussianGenerator:
     """Noise with the correlations that all classes share, scaled by the class's own spread."""
 
     _SHRINKAGE = 0.1
+    _DRAWS = 4096  # made once and reused: drawing afresh took two thirds of `gil`'s time
 
     def __init__(self, statistics: Memory) -> None:
         self._fit(statistics)
@@ -33,12 +34,15 @@ class GaussianGenerator:
         self._fit(self._statistics + Memory.of(examples))
 
     def generate(self, means: Tensor, spreads: Tensor) -> Tensor:
-        return torch.addcmul(means, spreads, torch.randn_like(means) @ self._mixing)
+        rows = torch.randint(self._DRAWS, (len(means),), device=means.device)
+        return self._noise.index_select(0, rows).mul_(spreads).add_(means)
 
     def _fit(self, statistics: Memory) -> None:
         self._statistics = statistics
         covariance = statistics.covariance(self._SHRINKAGE)
-        self._mixing = (torch.linalg.cholesky(covariance) / covariance.diagonal().sqrt()[:, None]).T
+        mixing = (torch.linalg.cholesky(covariance) / covariance.diagonal().sqrt()[:, None]).T
+        noise = torch.randn(self._DRAWS // 2, len(mixing), device=mixing.device) @ mixing
+        self._noise = torch.cat([noise, -noise])
 
 
 class WganGenerator:
@@ -65,7 +69,7 @@ class WganGenerator:
 
     @torch.no_grad()
     def generate(self, means: Tensor, spreads: Tensor) -> Tensor:
-        return self._features.undo(self._forward(self._features(means), spreads / self._features.scale))
+        return self._features.undo(self._forward(self._frozen, self._features(means), spreads / self._features.scale))
 
     def tune(self, examples: Examples, share: float) -> None:
         statistics, device = Memory.of(examples), examples.features.device
@@ -78,17 +82,18 @@ class WganGenerator:
             rows = torch.randint(len(examples.labels), (self._CRITIC_STEPS + 1, self._BATCH), device=device)
             real, labels = self._features(examples.features[rows]), examples.labels[rows]
             with torch.no_grad(), fast_products(device):
-                fake = self._forward(means[labels[1:]], spreads[labels[1:]])
+                fake = self._forward(self._generator, means[labels[1:]], spreads[labels[1:]])
                 projected = self._projection(real[1:]).float()
             for batch in zip(real[1:], projected, fake, texts[labels[1:]], strict=True):
                 descend(critic, self._critic_loss(*batch), "G")
-            fake = self._forward(means[labels[0]], spreads[labels[0]])
+            fake = self._forward(self._generator, means[labels[0]], spreads[labels[0]])
             descend(others, self._generator_loss(real[0], fake, labels[0], means, texts), "F")
+        self._frozen = freeze(self._generator)
 
-    def _forward(self, means: Tensor, spreads: Tensor) -> Tensor:
+    def _forward(self, network: nn.Module, means: Tensor, spreads: Tensor) -> Tensor:
         noise = torch.randn_like(means)
         with fast_products(means.device):
-            return means + spreads * (noise + self._generator(torch.cat([means, spreads, noise], -1)))
+            return means + spreads * (noise + network(torch.cat([means, spreads, noise], -1)))
 
     def _judge(self, features: Tensor, texts: Tensor) -> Tensor:
         with fast_products(features.device):

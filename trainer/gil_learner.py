@@ -106,7 +106,7 @@ class GilLearner(Learner):
         """Each task is rehearsed once. The weights are the mean over the tasks, by their classes."""
         if self._latest and not self._is_calibrated:
             with self.seeded():
-                weights, classes = calibrate_generalised(*self._latest)
+                weights, classes = calibrate_generalised(*self._latest, self._weights)
             self._rehearsed += classes
             if self._weights is not None:
                 weights = torch.lerp(self._weights, weights, classes / max(self._rehearsed, 1))

@@ -43,15 +43,20 @@ class ResidualHead:
         self._correction = centre.new_zeros(len(centre), len(centre)) if correction is None else correction
 
     def tune(self, batches: Iterable[Batch], candidates: Candidates, final: bool = False) -> None:
-        """Gradient descent on cross-entropy. The gradient is written out: no [width, width] product is needed."""
-        rest, anchors = self._correction if final else 0, candidates.directions
+        """Gradient descent on cross-entropy, written out. The steps need the correction only along the anchors."""
+        anchors, kept = candidates.directions, 1 - self._STEP * self._PULL
+        offset, overlaps = self._centre @ anchors.T, anchors @ anchors.T
+        start = self._correction @ anchors.T  # [width, classes]
+        moves, remaining = torch.zeros_like(start), 1.0  # the correction is `remaining * start + moves @ anchors`
         for features, labels in batches:
             centred = features - self._centre
-            logits = features @ anchors.T + centred @ (self._correction @ anchors.T)
-            errors = (LOGIT_SCALE * logits).softmax(1)
-            errors[torch.arange(len(labels)), labels] -= 1
-            gradient = (centred.T @ errors) @ (anchors * (LOGIT_SCALE / len(labels)))
-            self._correction = self._correction - self._STEP * (gradient + self._PULL * (self._correction - rest))
+            with fast_products(features.device):
+                weight = torch.add(anchors.T, start, alpha=remaining) + moves @ overlaps
+                errors = (centred @ weight).float().add_(offset).mul_(LOGIT_SCALE).softmax(1)
+                errors[torch.arange(len(labels)), labels] -= 1
+                moves.mul_(kept).sub_(centred.T @ errors, alpha=self._STEP * LOGIT_SCALE / len(labels))
+            remaining *= 1 if final else kept
+        self._correction = torch.addmm(self._correction, moves, anchors, beta=remaining)
 
     def create_classifier(self, candidates: Candidates, generate: Callable[[Tensor], Tensor]) -> Classifier:
         weight = torch.eye(len(self._centre), device=self._centre.device) + self._correction

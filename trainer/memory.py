@@ -48,21 +48,26 @@ class Memory:
             self.scatter + other.scatter,
         )
 
+    @property
+    def _floor(self) -> float:
+        """Of a variance. It keeps the covariance invertible when every class has a single clip."""
+        return 1e-4 / len(self.scatter)
+
     def covariance(self, shrinkage: float = 0.0) -> Tensor:
         """[width, width] within a class, shared by all; `shrinkage` adds that many mean variances to the diagonal."""
         covariance = self.scatter / (self.counts - 1).sum().clamp_min(1)
-        # The floor keeps it invertible when every class has a single clip.
-        ridge = shrinkage * covariance.diagonal().mean() + 1e-4 / len(covariance)
+        ridge = shrinkage * covariance.diagonal().mean() + self._floor
         return covariance + ridge * torch.eye(len(covariance), device=covariance.device)
 
     def spreads(self) -> Tensor:
         """[classes, width] standard deviations. A class of one clip gets the shared one."""
-        prior = _PRIOR_CLIPS * self.covariance().diagonal()
+        prior = _PRIOR_CLIPS * (self.scatter.diagonal() / (self.counts - 1).sum().clamp_min(1) + self._floor)
         return ((self.squares + prior) / (self.counts[:, None] - 1 + _PRIOR_CLIPS)).sqrt()
 
     def whitening(self, shrinkage: float = 0.3) -> Tensor:
         """[width, width]: after it, Euclidean distance is Mahalanobis distance."""
-        return torch.linalg.inv(torch.linalg.cholesky(self.covariance(shrinkage))).T
+        factor = torch.linalg.cholesky(self.covariance(shrinkage))
+        return torch.linalg.solve_triangular(factor, torch.eye(len(factor), device=factor.device), upper=False).T
 
 
 def fit_space(examples: Examples) -> Space:

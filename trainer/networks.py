@@ -1,5 +1,6 @@
 """What the trained networks share."""
 
+import copy
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -50,6 +51,14 @@ def fast_products(device: torch.device) -> torch.autocast:
         torch.cpu._is_avx512_bf16_supported() if on_cpu else torch.cuda.is_bf16_supported(including_emulation=False)
     )
     return torch.autocast(device.type, torch.bfloat16, enabled=native and _OPTIMISED.get())
+
+
+def freeze(network: nn.Module) -> nn.Module:
+    """A copy for use under `fast_products`, whose weights need not be converted on every call."""
+    device = next(network.parameters()).device
+    with fast_products(device):
+        dtype = torch.bfloat16 if torch.is_autocast_enabled(device.type) else torch.float32
+    return copy.deepcopy(network).requires_grad_(False).to(dtype)
 
 
 class Standardiser:

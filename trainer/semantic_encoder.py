@@ -1,18 +1,22 @@
 """E: from a class's semantic vector to the mean and spread of its features."""
 
+import copy
 import math
 from typing import Protocol
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import mse_loss
 
 from gil.trainer.memory import Memory
-from gil.trainer.networks import Standardiser, create_adam, create_mlp, descend, fast_products
+from gil.trainer.networks import Standardiser, create_adam, create_mlp, descend, fast_products, freeze
 from gil.trainer.recipe import Recipe
 
 
 class SemanticEncoder(Protocol):
+    def fork(self) -> "SemanticEncoder":
+        """A copy whose updates leave this one as it is."""
+
     def update(self, memory: Memory) -> None: ...
 
     def predict(self, semantics: Tensor) -> tuple[Tensor, Tensor]:
@@ -31,7 +35,14 @@ class ResidualEncoder:
         self._ridge = 8.0 if aligned else 0.5  # in mean squared lengths of a centred semantic vector
         self.update(memory)
 
+    def fork(self) -> "ResidualEncoder":
+        return copy.copy(self)
+
     def update(self, memory: Memory) -> None:
+        self._memory, self._is_fitted = memory, False  # most updates are replaced before anything is predicted
+
+    def _fit(self, memory: Memory) -> None:
+        self._is_fitted = True
         self._text_centre, self._video_centre = memory.semantics.mean(0), memory.means.mean(0)
         texts, videos = memory.semantics - self._text_centre, memory.means - self._video_centre
         start = texts.new_zeros(texts.shape[1], videos.shape[1])
@@ -46,6 +57,8 @@ class ResidualEncoder:
         self._spread = (memory.spreads().square().mean(0) + residuals.square().mean(0)).sqrt()
 
     def predict(self, semantics: Tensor) -> tuple[Tensor, Tensor]:
+        if not self._is_fitted:
+            self._fit(self._memory)
         means = self._video_centre + (semantics - self._text_centre) @ self._map
         return means, self._spread.expand_as(means)
 
@@ -61,27 +74,39 @@ class CvaeEncoder:
         (_, semantic), (_, width), hidden = memory.semantics.shape, memory.means.shape, recipe.hidden
         self._texts, self._means = Standardiser(memory.semantics), Standardiser(memory.means)
         self._log_spread = memory.spreads().log().mean(0)
-        self._encode = create_mlp(semantic, hidden, hidden, 2 * self._LATENT, device=memory.means.device)
-        self._decode = create_mlp(self._LATENT + semantic, hidden, hidden, 2 * width, device=memory.means.device)
+        encode = create_mlp(semantic, hidden, hidden, 2 * self._LATENT, device=memory.means.device)
+        decode = create_mlp(self._LATENT + semantic, hidden, hidden, 2 * width, device=memory.means.device)
+        self._encode: nn.Module = encode
+        self._decode: nn.Module = decode[:-1]
+        self._last = decode[-1]
         self._steps, self._first_classes = recipe.encoder_steps, len(memory)
-        self._train(memory, self._steps, rate=3e-4)
+        self._train(memory, [*encode.parameters(), *decode.parameters()], self._steps, rate=3e-4)
+        self._encode, self._decode = freeze(self._encode), freeze(self._decode)
+
+    def fork(self) -> "CvaeEncoder":
+        fork = copy.copy(self)
+        fork._last = copy.deepcopy(self._last)
+        return fork
 
     def update(self, memory: Memory) -> None:
+        """Fine-tunes the last layer."""
         # Without a pre-training set E has met every seen class already, and only needs refreshing.
-        share, rate = (0.1, 2e-4) if len(memory) > self._first_classes else (0.04, 1e-5)
-        self._train(memory, math.ceil(self._steps * share), rate)
+        share, rate = (0.1, 3e-3) if len(memory) > self._first_classes else (0.04, 1e-5)
+        self._train(memory, list(self._last.parameters()), math.ceil(self._steps * share), rate)
 
     @torch.no_grad()
     def predict(self, semantics: Tensor) -> tuple[Tensor, Tensor]:
         texts = self._texts(semantics)
-        means, log_spreads = self._decode(torch.cat([self._encode(texts)[:, : self._LATENT], texts], 1)).chunk(2, 1)
+        with fast_products(texts.device):
+            hidden = self._decode(torch.cat([self._encode(texts)[:, : self._LATENT].float(), texts], 1))
+        means, log_spreads = self._last(hidden.float()).chunk(2, 1)
         return self._means.undo(means), (log_spreads + self._log_spread).exp()
 
-    def _train(self, memory: Memory, steps: int, rate: float) -> None:
+    def _train(self, memory: Memory, parameters: list[nn.Parameter], steps: int, rate: float) -> None:
         device = memory.means.device
         inputs = self._texts(memory.semantics)
         targets = torch.cat([self._means(memory.means), memory.spreads().log() - self._log_spread], 1)
-        optimiser = create_adam([*self._encode.parameters(), *self._decode.parameters()], rate)
+        optimiser = create_adam(parameters, rate)
         for step in range(steps):
             optimiser.param_groups[0]["lr"] = rate * (1 - step / steps)
             # A few dozen points would be learned by heart. Noisy blends of classes teach what lies between.
@@ -91,6 +116,6 @@ class CvaeEncoder:
             with fast_products(device):
                 centre, log_variance = self._encode(texts).float().chunk(2, 1)
                 latent = centre + (log_variance / 2).exp() * torch.randn_like(centre)
-                outputs = self._decode(torch.cat([latent, texts], 1)).float()
+                outputs = self._last(self._decode(torch.cat([latent, texts], 1))).float()
             divergence = (centre.square() + log_variance.exp() - 1 - log_variance).mean() / 2
             descend(optimiser, mse_loss(outputs, blend @ targets) + self._KL_WEIGHT * divergence, "E")

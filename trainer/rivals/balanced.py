@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gil.trainer.classifier import even_out
 from gil.trainer.data import Examples
 from gil.trainer.holdout import rehearse_generalised
 from gil.trainer.learners import Learner, Scorer
@@ -20,7 +21,7 @@ class _Shifted:
     penalty: float
 
     def scores(self, features: Tensor) -> Tensor:
-        scores = self.scorer.scores(features)
+        scores = even_out(self.scorer.scores(features), self.known)
         scores[:, : self.known] -= self.penalty
         return scores
 
@@ -76,7 +77,7 @@ class Balanced(Learner):
             train, test = rehearsal
             earlier, known = sum(map(len, learner.tasks)), len(train.semantics)
             learner.learn(train)
-            scores = learner.generalised(test.semantics[known:]).scores(test.features)
+            scores = _Shifted(learner.generalised(test.semantics[known:]), earlier + known, 0).scores(test.features)
             self._penalties += (_best_penalty(scores, earlier + test.labels, earlier + known),)
 
 

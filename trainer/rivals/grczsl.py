@@ -23,6 +23,8 @@ _FEATURES_PER_CLASS = 50
 
 @dataclass(frozen=True, kw_only=True)
 class GrczslSettings(NetworkSettings):
+    class_steps: int = 3
+    rate: float = limited(1e-3, 1)
     latent: int = limited(50, 4096)
 
 
@@ -38,12 +40,12 @@ class Grczsl(NetworkLearner):
         self._encode = create_mlp(width + semantic_width, settings.hidden, 2 * settings.latent, device=device)
         self._decode = create_mlp(settings.latent + semantic_width, settings.hidden, width, device=device)
 
-    def train(self, features: Tensor, labels: Tensor) -> None:
+    def train(self, features: Tensor, labels: Tensor, steps: int) -> None:
         settings, old = self._settings, int(labels.min())
         # Old and new classes count equally. Replay comes from the decoder as it was before this task.
         replayed, frozen = settings.batch_size * old // len(self.texts), copy.deepcopy(self._decode)
         optimiser = create_adam([*self._encode.parameters(), *self._decode.parameters()], settings.rate)
-        for _ in range(settings.steps):
+        for _ in range(steps):
             real, new = draw_batch(settings.batch_size - replayed, features, labels)
             texts = self.texts[torch.cat([torch.randint(max(old, 1), (replayed,), device=new.device), new])]
             with torch.no_grad():

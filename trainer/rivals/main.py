@@ -17,7 +17,7 @@ from gil.trainer.settings import limited
 class MainSettings(NetworkSettings):
     block: Literal["self-gating", "polynomial", "none"] = "self-gating"
     depth: int = limited(1, 3)
-    inverse_weight: float = limited(5.0, 1000, zero=True)
+    inverse_weight: float = limited(0.5, 1000, zero=True)
     reservoir: int = limited(500, 10**9, zero=True)  # clips
     meta: bool = True  # Reptile; else plain Adam, for as many steps
     inner_steps: int = limited(5, 1000)
@@ -55,13 +55,13 @@ class Main(NetworkLearner):
         self._invert = nn.Linear(width, semantic_width, device=device)
         self._reservoir = Reservoir(settings.reservoir)
 
-    def train(self, features: Tensor, labels: Tensor) -> None:
+    def train(self, features: Tensor, labels: Tensor, steps: int) -> None:
         settings = self._settings
         clips, classes = self._reservoir.with_kept(features, labels)
         parameters = [*self._encode.parameters(), *(self._invert.parameters() if settings.inverse_weight else ())]
         optimiser = create_adam(parameters, settings.rate)
         inner_steps = settings.inner_steps if settings.meta else 1
-        for _ in range(max(settings.steps // inner_steps, 1)):
+        for _ in range(max(steps // inner_steps, 1)):
             batch = draw_batch(settings.batch_size, clips, classes)
             before = [parameter.detach().clone() for parameter in parameters] if settings.meta else []
             for _ in range(inner_steps):

@@ -17,13 +17,14 @@ from gil.trainer.memory import fit_space
 from gil.trainer.networks import Standardiser, create_adam, descend
 from gil.trainer.settings import Settings, limited
 
+_FEWEST_CLASSES = 10  # a smaller task is trained for as long
 Batch = tuple[Tensor, Tensor]  # features, and their classes' numbers
 
 
 @dataclass(frozen=True, kw_only=True)
 class NetworkSettings(Settings):
-    steps: int = 200  # for each task
-    rate: float = limited(1e-3, 1)
+    class_steps: int = 12  # for each class of a task
+    rate: float = limited(3e-3, 1)
     batch_size: int = limited(128, 65_536)
     hidden: int = limited(512, 16_384)
 
@@ -44,7 +45,7 @@ class NetworkLearner(Learner, ABC):
         """Make the networks."""
 
     @abstractmethod
-    def train(self, features: Tensor, labels: Tensor) -> None:
+    def train(self, features: Tensor, labels: Tensor, steps: int) -> None:
         """On one task, whose classes are already in `texts`."""
 
     @abstractmethod
@@ -81,7 +82,8 @@ class NetworkLearner(Learner, ABC):
                 self.build(examples.features.shape[1], examples.semantics.shape[1], examples.features.device)
             first = len(self.texts)
             self.texts = torch.cat([self.texts, self._standardise(examples.semantics)])
-            self.train(self._space.project(examples.features), first + examples.labels)
+            steps = self.setup.settings.class_steps * max(len(examples.semantics), _FEWEST_CLASSES)
+            self.train(self._space.project(examples.features), first + examples.labels, steps)
 
     def _classify_latest(self, count: int, unseen: Tensor) -> Classifier:
         known = torch.arange(len(self.texts) - count, len(self.texts), device=unseen.device)

@@ -23,7 +23,6 @@ class _Gated:
     detector: nn.Module
     threshold: Tensor
 
-    @torch.no_grad()
     def scores(self, features: Tensor) -> Tensor:
         doubt = _SHARPNESS * (_entropy(self.detector, self.seen.project(features)) - self.threshold)[:, None]
         sides = (self.seen, -doubt), (self.unseen, doubt)
@@ -54,8 +53,7 @@ class Od(GilLearner):
                 with fast_products(real.device):
                     of_real, of_fake = detector(torch.cat([features, others])).float().chunk(2)
                 descend(optimiser, cross_entropy(of_real, labels) - of_fake.log_softmax(1).mean(), "the gate")
-            with torch.no_grad():
-                return _Gated(seen, self.zero_shot(unseen), detector, _entropy(detector, real).mean())
+        return _Gated(seen, self.zero_shot(unseen), detector, _entropy(detector.requires_grad_(False), real).mean())
 
 
 def _entropy(detector: nn.Module, features: Tensor) -> Tensor:

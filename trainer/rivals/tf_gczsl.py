@@ -44,13 +44,13 @@ class TfGczsl(NetworkLearner):
         self._decoders = nn.ModuleList(create(settings.latent, each) for each in (width, semantic_width)).to(device)
         self._reservoir = Reservoir(settings.reservoir)
 
-    def train(self, features: Tensor, labels: Tensor) -> None:
+    def train(self, features: Tensor, labels: Tensor, steps: int) -> None:
         settings, features = self._settings, self._scale * features
         unsaid = features.new_full((len(labels), 2 * settings.latent), torch.nan)
         columns = self._reservoir.with_kept(features, labels, unsaid)
         optimiser = create_adam([*self._encoders.parameters(), *self._decoders.parameters()], settings.rate)
-        for step in range(settings.steps):
-            warmth = 1 if self._warm else min(2 * step / settings.steps, 1)
+        for step in range(steps):
+            warmth = 1 if self._warm else min(2 * step / steps, 1)
             descend(optimiser, self._loss(warmth, *draw_batch(settings.batch_size, *columns)), "Tf-GCZSL")
         self._warm, self._at_hand = True, columns[:2]
         with torch.no_grad():

@@ -54,6 +54,7 @@ class SpeedReport:
     second_run: Timing  # over the finished cache
     rivals: dict[str, Timing]
     ratios: dict[str, float]  # each rival's seconds over GIL's
+    one_clip: dict[str, float]  # seconds of gil-predict, and of the recipe, which reads no class names
     ceiling: float  # clips a second, if only the matrix products took time
     mean_cosine: float | None  # of GIL's vectors to the recipe's
     worst_cosine: float | None
@@ -77,6 +78,8 @@ def measure_speed(settings: SpeedSettings, note: Callable[[str], None] = lambda 
         "cuda" if settings.device == "auto" and torch.cuda.is_available() else settings.device.replace("auto", "cpu")
     )
 
+    machine = f"--precision={settings.precision}", f"--device={device}", f"--weights={folder}"
+
     with tempfile.TemporaryDirectory(prefix="gil-bench-") as name:
         scratch, clips = Path(name), _choose(listing, settings.clips)
         if settings.upscale:
@@ -87,13 +90,14 @@ def measure_speed(settings: SpeedSettings, note: Callable[[str], None] = lambda 
             with (table := scratch / f"{cache}.csv").open("w", newline="", encoding="utf-8") as file:
                 csv.writer(file).writerows([("path", "label"), *((clip.path, clip.label) for clip in chosen)])
             options = {"dataset": dataset, "backbone": backbone.name, "videos": table, "cache": scratch / cache}
-            options |= {"precision": settings.precision, "device": device, "weights": folder}
-            return time_python("-m", "gil.cli.extract", *(f"--{key}={value}" for key, value in options.items()))
+            return time_python(
+                "-m", "gil.cli.extract", *(f"--{key}={value}" for key, value in options.items()), *machine
+            )
 
         note(f"Timing gil-extract on {len(clips)} clips.")
         first_use, gil, second_run = time_gil("first", clips[:1]), time_gil("all", clips), time_gil("all", clips)
         store = Store(schema.store_path(scratch / "all", backbone.name, dataset))
-        rivals, cosines = {}, None
+        rivals, one_clip, cosines = {}, {}, None
         if settings.video_features:
             note("Timing video_features on the same clips.")
             rivals["video_features"] = _time_video_features(settings, model, clips, device, scratch)
@@ -105,6 +109,13 @@ def measure_speed(settings: SpeedSettings, note: Callable[[str], None] = lambda 
                 note(f"Timing the {kind} baseline on the same clips.")
                 arguments = kind, folder, scratch / "clips.json", scratch / f"{kind}.npy", device
                 rivals[kind] = time_python("-m", "gil.bench.baselines", *arguments)
+            (scratch / "one.json").write_text(json.dumps(frames[:1]))
+            asked = clips[0].path, "--class=opening a door", "--class=falling over", f"--backbone={backbone.name}"
+            jobs = {
+                "gil-predict": ("gil.cli.predict", *asked, *machine),
+                "recipe": ("gil.bench.baselines", "recipe", folder, scratch / "one.json", scratch / "one.npy", device),
+            }
+            one_clip = {name: time_python("-m", *job).seconds for name, job in jobs.items()}
             vectors = store.read_vectors(np.arange(len(clips))), np.load(scratch / "recipe.npy")
             cosines = torch.cosine_similarity(torch.tensor(vectors[0]), torch.tensor(vectors[1]))
     run = store.provenance.runs[0]
@@ -117,6 +128,7 @@ def measure_speed(settings: SpeedSettings, note: Callable[[str], None] = lambda 
         second_run,
         rivals,
         {name: timing.seconds / gil.seconds for name, timing in rivals.items()},
+        one_clip,
         measure_product_rate(run["precision"], device) / count_operations(model),
         None if cosines is None else float(cosines.mean()),
         None if cosines is None else float(cosines.min()),

@@ -82,7 +82,9 @@ def speed(
         f"The job reached {share:.0%} of the ceiling that {report.precision} products set: {report.ceiling:.1f}"
         " clips/s."
     )
-    if report.mean_cosine is not None:
+    if report.one_clip:
+        ours, theirs = report.one_clip.values()
+        say(f"One clip from a cold start: gil-predict {ours:.1f} s, the recipe {theirs:.1f} s ({theirs / ours:.2f}x).")
         say(f"Cosine to the recipe's vectors: mean {report.mean_cosine:.5f}, worst {report.worst_cosine:.5f}.")
 
 

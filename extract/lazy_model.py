@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 from gil.cache_format.errors import InputError, WeightsError
 from gil.cache_format.names import backbone_folder
-from gil.cache_format.reader import Store
 from gil.cache_format.schema import TextVectors
 from gil.extract.backbones import STAND_IN_TEXT_TOWER, Backbone
 from gil.extract.class_texts import ClassTexts, TextEncoder
@@ -17,6 +16,7 @@ from gil.extract.named_backbones import get_backbone, is_own_encoder
 from gil.extract.weights import Weights, find_weights
 
 if TYPE_CHECKING:
+    from gil.cache_format.reader import Store
     from gil.extract.pretrained import Pretrained
 
 
@@ -69,7 +69,7 @@ class LazyModel:
     def encode_texts(self, texts: ClassTexts) -> TextVectors:
         return TextVectors(texts.encode(self.text_tower), self.describe_texts(texts))
 
-    def require_weights_of(self, store: Store) -> None:
+    def require_weights_of(self, store: "Store") -> None:
         """Texts through other weights would not lie among the store's vectors."""
         made_with = store.provenance.encoder.get("weights_sha256")
         if made_with and self.backbone.has_text_tower and made_with != self.weights.sha256:

@@ -64,6 +64,7 @@ class _Worker:
             self._process.kill()
 
         timer = threading.Timer(deadline, give_up)
+        timer.daemon = True
         timer.start()
         try:
             pickle.dump((self._decode, request), self._requests)

@@ -1,12 +1,17 @@
+import json
 import os
+import subprocess
+import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 from random_weights import save_random_weights
-from support import write_video
+from support import kill, wait_until, write_video
 
 from gil.extract.backbones import BACKBONES
+from gil.extract.cluster import connect
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=40, suppress_health_check=list(HealthCheck)
@@ -46,3 +51,24 @@ def data():
     folder = Path(os.environ.get("GIL_TEST_DATA", "unset"))
     assert folder.is_absolute() and (folder / "clips").is_dir(), "set GIL_TEST_DATA: see docs/development.md"
     return folder
+
+
+@pytest.fixture
+def cluster():
+    """The scheduler's address, and its two workers' processes."""
+    with ExitStack() as stack:
+
+        def launch(*arguments):
+            local = "--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"
+            command = [sys.executable, "-m", "dask", *arguments, *local]
+            process = subprocess.Popen(command, start_new_session=True, stderr=subprocess.DEVNULL)
+            stack.callback(kill, process)
+            return process
+
+        launch("scheduler", "--port", "0", "--scheduler-file", "scheduler.json")
+        wait_until(lambda: Path("scheduler.json").exists() and Path("scheduler.json").read_text().endswith("}"))
+        address = json.loads(Path("scheduler.json").read_text())["address"]
+        workers = [launch("worker", address, "--nthreads", "1") for _ in range(2)]
+        with connect(address) as client:
+            client.wait_for_workers(2, timeout=120)
+        yield address, workers

@@ -1,10 +1,14 @@
 """Generated videos and stores, and a way to run the commands."""
 
+import csv
+import json
+import os
+import signal
 import subprocess
 import sys
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.server import ThreadingHTTPServer
 from pathlib import Path
 
@@ -20,6 +24,22 @@ from gil.cli import bench, cache, extract, predict, train
 COMMANDS = {"extract": extract.app, "cache": cache.app, "train": train.app, "predict": predict.app, "bench": bench.app}
 
 
+# Settings that make gil-paper quick.
+SMALL = [
+    part
+    for change in (
+        "hidden=32",
+        "encoder_steps=30",
+        "generator_steps=2",
+        "head_steps=3",
+        "test_steps=5",
+        "batch_size=32",
+    )
+    for part in ("--set", change)
+]
+NAMES = [f"class{index:02}" for index in range(8)]  # of `make_vectors()`
+
+
 def run(command, *arguments):
     """The output of a command that must succeed."""
     result = CliRunner().invoke(COMMANDS[command], list(map(str, arguments)), catch_exceptions=False)
@@ -33,6 +53,22 @@ def refusal(command, *arguments):
     assert result.exit_code == 1, result.output
     assert result.stderr.count("Error: ") == 1, result.output
     return result.stderr
+
+
+def train(*arguments, out="out"):
+    run("train", *arguments, "--out", out, "--overwrite")
+    with Path(out, "predictions.csv").open(encoding="utf-8", newline="") as file:
+        return json.loads(Path(out, "results.json").read_text()), list(csv.DictReader(file))
+
+
+def means(results, method, setting):
+    (entry,) = (each for each in results["results"] if (each["method"], each["setting"]) == (method, setting))
+    return {name: metric["mean"] for name, metric in entry["metrics"].items()}
+
+
+def write_split(seen=NAMES[:4], unseen=NAMES[4:]):
+    Path("split.json").write_text(json.dumps([{"seen": seen, "unseen": unseen}]))
+    return "--splits", "split.json"
 
 
 def snapshot(folder):
@@ -78,6 +114,13 @@ def start(command, *arguments, **options):
     """A command in a process of its own."""
     launch = f"from gil.cli.{command} import app; app()"
     return subprocess.Popen([sys.executable, "-c", launch, *map(str, arguments)], text=True, **options)
+
+
+def kill(process):
+    """With all that it has started."""
+    with suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL)
+    process.wait()
 
 
 def wait_until(condition, seconds=120):

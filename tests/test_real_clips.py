@@ -11,10 +11,11 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image, ImageDraw
-from random_weights import encode_with_library, save_random_weights
+from random_weights import encode_with_library, save_random_weights, standardise
 from support import cosines, run
 from torch.nn.functional import normalize
 
+from gil.api import Recogniser
 from gil.cache_format.reader import Store
 from gil.extract.backbones import BACKBONES
 from gil.extract.datasets import list_dataset
@@ -171,3 +172,26 @@ def test_the_official_lists_of_the_whole_datasets(data):
         clips = list_dataset(dataset, Path(dataset), data / "lists").clips
         assert Counter(clip.subset for clip in clips) == subsets
         assert all(clip.group for clip in clips)
+
+
+def test_xclip_s_classifier_on_real_weights(data):
+    import transformers
+
+    root, model = data / "clips/kinetics400", LazyModel("xclip-b32")
+    store, _ = extract("kinetics400", root, "--max-per-class", 1, "--patch-tokens", "--precision", "fp32")
+    clips = np.stack([read_frames(root / clip, model.backbone.preprocessing) for clip in store.table["clip"]])
+    tokens = transformers.AutoTokenizer.from_pretrained(model.weights.folder)(
+        store.classes, padding=True, return_tensors="pt"
+    )
+    with torch.inference_mode():
+        theirs = transformers.XCLIPModel.from_pretrained(model.weights.folder)(
+            **tokens, pixel_values=standardise(clips, model.backbone.preprocessing)
+        )
+    np.testing.assert_allclose(store.read_array("xclip_logits"), theirs.logits_per_video, atol=2e-3)
+
+
+def test_class_names_alone_recognise_real_clips(data):
+    root = data / "clips/kinetics400"
+    with Recogniser([folder.name for folder in root.iterdir()]) as recogniser:
+        hits = [each.ranking[0][0] == Path(each.video).parent.name for each in recogniser.predict(root)]
+    assert sum(hits) >= 7

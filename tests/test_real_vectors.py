@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import make_store, make_vectors, run, serve
+from support import make_store, make_vectors, means, run, serve, train
 
 from gil.cache_format import published, schema
 from gil.cache_format.errors import InputError
@@ -145,3 +145,12 @@ def test_every_source_does_far_better_than_chance(data, source):
     run("cache", "add-semantics", source, "--published", data / "published")
     found = scores("--semantics", source, "--setting", "zsl", "--first-seed", 100, "--seeds", 4)
     assert found["gil", "zsl"] > 2 * 100 / 14
+
+
+@real
+def test_main_forgets_less_than_fine_tuning_and_gil_leads(cache):
+    methods = [part for name in ("gil", "main", "sequential") for part in ("--method", name)]
+    results, _ = train("--cache", cache, *methods, "--setting", "continual-dynamic", "--seeds", 1, "--first-seed", 100)
+    gil, main, sequential = (means(results, name, "continual-dynamic") for name in methods[1::2])
+    assert main["forgetting"] < sequential["forgetting"] / 2
+    assert gil["H"] > main["H"] + 3

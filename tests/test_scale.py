@@ -1,21 +1,14 @@
 """Shards, a real Dask cluster on loopback, and the speed benchmarks."""
 
 import json
-import os
-import signal
 import socket
-import subprocess
-import sys
-from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import numpy as np
-import pytest
 from random_weights import save_random_weights
-from support import contents, refusal, run, snapshot, wait_until, write_video
+from support import SMALL, contents, kill, refusal, run, snapshot, write_video
 
 from gil.extract.backbones import BACKBONES
-from gil.extract.cluster import connect
 from gil.extract.pipeline import ExtractSettings, extract
 from gil.extract.streaming import Machine
 
@@ -54,33 +47,6 @@ def test_merging_keeps_what_the_cache_had_and_refuses_other_weights(options, vid
     np.testing.assert_allclose(*(np.frombuffer(each[2], "f") for each in (vectors, expected_vectors)), atol=1e-5)
 
 
-@pytest.fixture
-def cluster():
-    """The scheduler's address, and its two workers' processes."""
-    with ExitStack() as stack:
-
-        def launch(*arguments):
-            local = "--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"
-            command = [sys.executable, "-m", "dask", *arguments, *local]
-            process = subprocess.Popen(command, start_new_session=True, stderr=subprocess.DEVNULL)
-            stack.callback(kill, process)
-            return process
-
-        launch("scheduler", "--port", "0", "--scheduler-file", "scheduler.json")
-        wait_until(lambda: Path("scheduler.json").exists() and Path("scheduler.json").read_text().endswith("}"))
-        address = json.loads(Path("scheduler.json").read_text())["address"]
-        workers = [launch("worker", address, "--nthreads", "1") for _ in range(2)]
-        with connect(address) as client:
-            client.wait_for_workers(2, timeout=120)
-        yield address, workers
-
-
-def kill(process):
-    with suppress(ProcessLookupError):
-        os.killpg(process.pid, signal.SIGKILL)
-    process.wait()
-
-
 def test_a_cluster_fills_the_one_process_cache_though_a_worker_dies(options, videos, weights, cluster):
     address, workers = cluster
     for index in range(10, 50):
@@ -114,3 +80,10 @@ def test_the_scale_benchmark():
     small, large = json.loads(run("bench", "scale", "--rows", 3000, "--json"))
     assert (small["rows"], large["rows"]) == (300, 3000)
     assert large["files"] - small["files"] == 4  # two more chunks of each vector array
+
+
+def test_the_trainer_benchmark():
+    report = json.loads(run("bench", "speed", "--trainer", "--size", 0, *SMALL, "--set", "calibrated=false", "--json"))
+    assert report["steps"]["generator_steps"] == 2
+    for method, timing in report["methods"].items():
+        assert np.isclose(report["ratios"][method], 10 * report["baseline_split_seconds"] / timing["seconds"])

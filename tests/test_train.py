@@ -1,5 +1,3 @@
-import csv
-import json
 import subprocess
 import sys
 from dataclasses import replace
@@ -10,7 +8,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import make_store, make_vectors, refusal, run, snapshot
+from support import NAMES, SMALL, make_store, make_vectors, means, refusal, run, snapshot, train, write_split
 
 from gil.cache_format.errors import InputError
 from gil.trainer import generator
@@ -22,36 +20,7 @@ from gil.trainer.methods import METHODS, Trainer
 from gil.trainer.model_file import load_model
 from gil.trainer.splits import Split
 
-SMALL = [
-    part
-    for change in (
-        "hidden=32",
-        "encoder_steps=30",
-        "generator_steps=2",
-        "head_steps=3",
-        "test_steps=5",
-        "batch_size=32",
-    )
-    for part in ("--set", change)
-]
 BOTH = ["--method", "gil", "--method", "gil-paper", *SMALL]
-NAMES = [f"class{index:02}" for index in range(8)]
-
-
-def train(*arguments, out="out"):
-    run("train", *arguments, "--out", out, "--overwrite")
-    with Path(out, "predictions.csv").open(encoding="utf-8", newline="") as file:
-        return json.loads(Path(out, "results.json").read_text()), list(csv.DictReader(file))
-
-
-def means(results, method, setting):
-    (entry,) = (each for each in results["results"] if (each["method"], each["setting"]) == (method, setting))
-    return {name: metric["mean"] for name, metric in entry["metrics"].items()}
-
-
-def write_split(seen=NAMES[:4], unseen=NAMES[4:]):
-    Path("split.json").write_text(json.dumps([{"seen": seen, "unseen": unseen}]))
-    return "--splits", "split.json"
 
 
 def test_scores_follow_from_the_predictions():

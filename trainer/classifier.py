@@ -67,6 +67,7 @@ class Classifier:
     layers: tuple[tuple[Tensor, Tensor], ...] = ()  # weight and bias, with a ReLU between layers
     space: Space | None = None  # in which the layers and the prototypes work
     prototypes: Prototypes | None = None
+    even_sides: bool = False  # for GZSL's score; in use, each class is as likely as any other
 
     def project(self, features: Tensor) -> Tensor:
         return self.space.project(features) if self.space else features
@@ -90,5 +91,5 @@ class Classifier:
         logits = self.logits(features)
         if not self.prototypes:
             return logits
-        terms = self.prototypes.terms(features, logits)
-        return even_out(terms @ self.prototypes.weights, len(self.prototypes.means))
+        scores = self.prototypes.terms(features, logits) @ self.prototypes.weights
+        return even_out(scores, len(self.prototypes.means)) if self.even_sides else scores

@@ -69,7 +69,7 @@ class GilLearner(Learner):
         self._calibrate()
         if self._weights is None:
             return classifier
-        return replace(classifier, prototypes=create_prototypes(self.cycle, self.known, self._weights))
+        return replace(classifier, prototypes=create_prototypes(self.cycle, self.known, self._weights), even_sides=True)
 
     def transductive(self, unseen: Tensor, features: Tensor) -> Tensor:
         classifier = self.zero_shot(unseen)

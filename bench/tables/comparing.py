@@ -78,5 +78,6 @@ def find_published(experiment: Experiment, row: Row, block: Block, cell: Cell, c
         source = method.recipe.semantics
         obstacles += ["it used Stories"] * (source == schema.DESCRIPTIONS)
         obstacles += ["it was pre-trained on Kinetics"] * (not job.pretraining)
+    obstacles += ["its tasks are not known"] * experiment.columns[column][0].startswith("continual")
     obstacles += ["it scored all classes"] * (method.is_baseline and not experiment.splits)
     return figure, f"no: {'; '.join(obstacles)}" if obstacles else "yes"

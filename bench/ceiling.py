@@ -43,7 +43,7 @@ def measure_product_rate(precision: str, device: str) -> float:
         rows, weight = 400 if device.type == "cpu" else 50_000, torch.rand(_OUTPUTS, _INPUTS)
         product: Callable[[Tensor], Tensor]
         if precision == "int8":
-            product, dtype = Int8Product((100 * weight).round(), torch.ones(_OUTPUTS)), torch.uint8
+            product, dtype = Int8Product((100 * weight).to(torch.int8), torch.ones(_OUTPUTS)), torch.uint8
         else:
             dtype = DTYPES[precision]
             product = FloatLayer(LayerSpec("", weight, torch.zeros(_OUTPUTS), bulk=True), device, dtype)

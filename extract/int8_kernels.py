@@ -1,7 +1,7 @@
-"""The passes before and after an int8 product, each fused into one loop over a token.
+"""The passes around an int8 product, each fused into one loop over a token or a row of weights.
 
 As separate torch operations they took nearly half as long as the products. Numba compiles them once for a
-machine, in about a second and without a C compiler, and keeps the result.
+machine, in a few seconds and without a C compiler, and keeps the result.
 """
 
 from typing import Any
@@ -91,3 +91,32 @@ def _exp2(x: Any) -> Any:
     rest = x - whole
     series = float32(0.693044) + rest * (float32(0.2412827) + rest * (float32(0.0522404) + rest * float32(0.0134266)))
     return (float32(1) + rest * series) * _reinterpret(int32((int32(whole) + 127) << 23))
+
+
+@_compiled
+def measure_columns(weight: Floats) -> Floats:
+    """The root mean square of each."""
+    squares = np.zeros(weight.shape[1], float32)
+    for index in range(len(weight)):
+        row = weight[index]
+        for i in range(len(row)):
+            squares[i] += row[i] * row[i]
+    for i in range(len(squares)):
+        squares[i] = np.sqrt(squares[i] / float32(len(weight)))
+    return squares
+
+
+@_compiled
+def round_weights(weight: Floats, multiplier: Floats, typical: Floats) -> tuple[NDArray[np.int8], Floats]:
+    """`weight * multiplier` as whole numbers, and for each row its scale, its sum and its product with `typical`."""
+    rounded, facts = np.empty(weight.shape, np.int8), np.empty((3, len(weight)), float32)
+    for index in range(len(weight)):
+        row, out, largest = weight[index], rounded[index], int32(0)
+        for i in range(len(row)):
+            largest = max(largest, int32(_reinterpret(row[i] * multiplier[i]) & 0x7FFFFFFF))
+        scale, total, product = max(_reinterpret(largest), float32(1e-12)) / float32(127), float32(0), float32(0)
+        for i in range(len(row)):
+            whole = np.rint(row[i] * multiplier[i] / scale)
+            out[i], total, product = int32(whole), total + whole, product + whole * typical[i]
+        facts[0, index], facts[1, index], facts[2, index] = scale, scale * total, scale * product
+    return rounded, facts

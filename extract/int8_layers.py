@@ -18,7 +18,7 @@ from gil.cache_format.files import written_aside
 from gil.extract.blocks import Engine, Layer, LayerSpec
 from gil.extract.float_layers import CPU, FloatLayer
 from gil.extract.frames import Pixels
-from gil.extract.int8_kernels import ACTIVATIONS, quantise, restore
+from gil.extract.int8_kernels import ACTIVATIONS, measure_columns, quantise, restore, round_weights
 from gil.extract.pretrained import Pretrained
 
 Calibration = dict[str, Tensor]  # layer name -> [2, inputs]: each input channel's mean and magnitude
@@ -45,7 +45,7 @@ class Int8Product:
     """uint8 inputs, in which 128 stands for zero, times whole-number weights with a scale for each row."""
 
     def __init__(self, weight: Tensor, row_scale: Tensor) -> None:
-        packed = torch.ops.onednn.qlinear_prepack(weight.to(torch.int8), [400, weight.shape[1]])
+        packed = torch.ops.onednn.qlinear_prepack(weight, [400, weight.shape[1]])
         self._weight = packed, row_scale, torch.zeros(len(weight), dtype=torch.long)
 
     def __call__(self, inputs: Tensor) -> Tensor:
@@ -60,7 +60,7 @@ class Int8Layer:
         weight, bias, norm = spec.weight, spec.bias, spec.norm
         gain = norm.weight if norm else torch.ones_like(mean)
         shift = mean if norm else torch.zeros_like(mean)  # centring is free inside a layer norm
-        column_size = torch.linalg.vector_norm(weight, dim=0) * gain.abs() / len(weight) ** 0.5
+        column_size = torch.from_numpy(measure_columns(weight.numpy())) * gain.abs()
         smoothing = (magnitude.clamp_min(1e-4) / column_size.clamp_min(1e-5)).sqrt()
 
         # Without a norm before it, a layer's largest inputs are so large that they are better kept in fp32.
@@ -69,14 +69,15 @@ class Int8Layer:
         multiplier, mean = (each.index_fill(0, self._outliers, 0) for each in (1 / smoothing, mean))
         self._scaling = norm.epsilon if norm else 0.0, multiplier.numpy(), (-shift / smoothing).numpy()
 
-        smoothed = weight * (gain * smoothing).index_fill(0, self._outliers, 0)
-        row_scale = torch.maximum(smoothed.amax(1), -smoothed.amin(1)).clamp_min(1e-12) / 127
-        rounded = smoothed.div_(row_scale[:, None]).round_()
-        self._product = Int8Product(rounded, row_scale)
-        # Chosen so that the layer is exact for the mean input, whatever rounding did to the weights.
+        rounded, (row_scale, row_sums, of_mean) = round_weights(
+            weight.numpy(),
+            (gain * smoothing).index_fill(0, self._outliers, 0).numpy(),
+            ((mean - shift) / smoothing).numpy(),
+        )
+        self._product = Int8Product(torch.from_numpy(rounded), torch.from_numpy(row_scale))
+        # The bias is chosen so that the layer is exact for the mean input, whatever rounding did to the weights.
         exact = bias + weight @ (mean * gain + (norm.bias if norm else 0))
-        bias = exact - row_scale * (rounded @ ((mean - shift) / smoothing))
-        self._restoring = (rounded.sum(1) * row_scale).numpy(), bias.numpy(), *ACTIVATIONS[spec.activation]
+        self._restoring = row_sums, exact.numpy() - of_mean, *ACTIVATIONS[spec.activation]
 
     def __call__(self, inputs: Tensor) -> Tensor:
         tokens = inputs.flatten(0, -2).contiguous()

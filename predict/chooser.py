@@ -12,18 +12,19 @@ from torch.nn.functional import normalize
 from gil.cache_format import schema
 from gil.cache_format.errors import InputError
 from gil.cache_format.fusion import fuse_texts
-from gil.cache_format.names import class_key, official_classes
+from gil.cache_format.names import official_classes, unify_spellings
 from gil.cache_format.schema import Vectors
-from gil.extract.class_texts import ClassTexts, describe_classes, list_class_texts
+from gil.extract.class_texts import ClassTexts, list_class_texts
 from gil.extract.lazy_model import LazyModel
+from gil.extract.memo import remembered
 from gil.trainer.classifier import Classifier
 from gil.trainer.model_file import Model
 from gil.trainer.overlap import mean_the_same
 
 NONE_OF_THESE = "none of these"
 
-# For class names alone, fitted on half the classes of the public clips; docs/results.md has the method.
-_TEMPERATURES = {"xclip-b32": 1.0, "clip-b32": 1.0, "siglip2-b16": 1.0}
+# For class names alone, where 1 does not serve; docs/results.md has the method.
+_TEMPERATURES = {"xclip-b32": 1.27}
 # What a clip may show instead: scenes with no action, and a spread of other actions.
 _BACKGROUND = (
     "nothing",
@@ -40,10 +41,8 @@ class Chooser:
     def __init__(self, backbones: Sequence[LazyModel], names: Sequence[str], model: Model | None) -> None:
         self._backbones, self._model = backbones, model
         own = model.classes if model else []
-        added = {
-            class_key(name): name.strip() for name in reversed(names) if class_key(name) not in map(class_key, own)
-        }
-        self._added = [name for name in dict.fromkeys(map(str.strip, names)) if added.get(class_key(name)) == name]
+        spellings = unify_spellings(map(str.strip, names), own)
+        self._added = [name for name in dict.fromkeys(spellings) if name not in own]
         self.classes = own + self._added
         if self._added and not self._reads_names:
             raise InputError(
@@ -53,7 +52,11 @@ class Chooser:
         self._texts = self._encode(self._added) if self._added else None
         calibration = model.about.get("calibration", {}).get("open" if self._added else "closed", {}) if model else {}
         self.calibration_error: float | None = calibration.get("error")
-        self._temperature = calibration.get("temperature", 1.0) if model else _TEMPERATURES.get(backbones[0].name, 1.0)
+        self._temperature = (
+            calibration.get("temperature", 1.0)
+            if model
+            else _TEMPERATURES.get("+".join(each.backbone.name for each in backbones), 1.0)
+        )
 
     def probabilities(self, vectors: Vectors, or_none: bool = False) -> Vectors:
         """[clips, classes], with a last column for `NONE_OF_THESE` if asked."""
@@ -85,7 +88,10 @@ class Chooser:
 
     @cached_property
     def _with_background(self) -> Classifier:
-        added, others = [] if self._texts is None else [self._texts], self._encode(list(_BACKGROUND))
+        added, names = [] if self._texts is None else [self._texts], list(_BACKGROUND)
+        # Remembered, because they take SigLIP ten seconds.
+        key = ["background", self._describe(names).about, *(each.record for each in self._backbones)]
+        others = torch.tensor(remembered(key, lambda: self._encode(names).tolist()))
         model = self._model
         ours = torch.cat([*([model.memory.semantics[model.places]] if model and model.memory else []), *added])
         return self._extend(torch.cat([*added, others[~mean_the_same(others, ours)]]))
@@ -99,9 +105,11 @@ class Chooser:
         )
 
     def _encode(self, names: list[str]) -> Tensor:
+        return normalize(torch.from_numpy(encode_for_all(self._backbones, self._describe(names))), dim=1)
+
+    def _describe(self, names: list[str]) -> ClassTexts:
         bare = self._model and self._model.about["recipe"]["semantics"] == schema.NAMES
-        texts = list_class_texts("", names)[schema.NAMES] if bare else describe_classes(names, {}, "")
-        return normalize(torch.from_numpy(encode_for_all(self._backbones, texts)), dim=1)
+        return list_class_texts("", names)[schema.NAMES if bare else schema.DESCRIPTIONS]
 
 
 def encode_for_all(backbones: Sequence[LazyModel], texts: ClassTexts) -> Vectors:

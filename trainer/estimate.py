@@ -17,7 +17,7 @@ def estimate_seconds(job: Job, method: Method, splits: int, with_start: bool = T
     if not isinstance(recipe, Recipe):
         classes = len(job.dataset.classes) * len(settings) / 2 * (1 + method.balanced)
         return splits * classes * getattr(recipe, "class_steps", 0) * 0.004
-    size = (recipe.hidden / 4096) ** 2
+    size = (recipe.hidden / 4096) ** 1.5  # the first and last layers grow only in step with it
     encoder, generator = (
         recipe.encoder_steps * (recipe.encoder == "cvae"),
         recipe.generator_steps * (recipe.generator == "wgan"),

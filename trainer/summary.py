@@ -105,7 +105,7 @@ def list_remarks(data: dict[str, Any]) -> list[str]:
             len(split["unseen_in_backbone_training"]) / len(split["unseen"]) for split in data["splits"]
         )
         lines.append(
-            f"The backbone was trained on Kinetics-400, which has {share:.0%} of the unseen classes; results.json names"
-            " them."
+            f"The backbone was trained on Kinetics-400, which has {share:.0%} of the unseen classes; gil-train's"
+            " results.json names them."
         )
     return lines + data["notes"]

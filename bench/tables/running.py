@@ -15,6 +15,7 @@ from gil.cache_format.errors import InputError
 from gil.cache_format.files import write_text
 from gil.extract.cluster import blaming_cluster, connect
 from gil.trainer.estimate import announce, estimate_seconds
+from gil.trainer.forgetting import FOLDS
 from gil.trainer.recipe import Recipe
 
 _Unit = tuple[Work, Cell]
@@ -67,7 +68,9 @@ def _list_unfinished(plans: list[Plan], read: Callable[[Cell, str, int], Scores 
                     work, _ = units.setdefault(key, (Work(cell.request, index, []), cell))
                     work.settings.extend({setting} - {*work.settings})
     groups: dict[tuple[str, int], list[_Unit]] = defaultdict(list)
-    for work, cell in sorted(units.values(), key=lambda unit: (str(unit[1].job.dataset.store), _name_start(unit[1]))):
+    # Forgetting starts anew for each fold of the pre-training set.
+    in_order = sorted(units.values(), key=lambda unit: (_name_start(unit[1]), unit[0].index % FOLDS))
+    for work, cell in in_order:
         # With a pre-training set a start serves all splits; without one, all cells of a split.
         groups[str(cell.job.dataset.store), -1 if cell.job.pretraining else work.index].append((work, cell))
     return list(groups.values())

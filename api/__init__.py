@@ -17,7 +17,7 @@ from gil.predict.search import Match
 from gil.predict.search import search as _search
 from gil.predict.windows import Segment
 from gil.trainer.continuing import continue_training
-from gil.trainer.jobs import TrainSettings
+from gil.trainer.job import TrainSettings
 from gil.trainer.run import Run
 from gil.trainer.run import train as run_training
 

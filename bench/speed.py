@@ -26,6 +26,7 @@ from gil.extract.decode import CLIP_FAULTS, count_frames
 from gil.extract.lazy_model import LazyModel
 from gil.extract.listing import Listing
 from gil.extract.sampling import sample_indices
+from gil.trainer.networks import choose_device
 
 _MOST_UPSCALED = 8  # encoding one takes longer than all that is timed, so the rest are copies
 
@@ -74,9 +75,7 @@ def measure_speed(settings: SpeedSettings, note: Callable[[str], None] = lambda 
         raise InputError(f"{backbone.name} has no rival here. Use an X-CLIP, or a CLIP with --video-features.")
     listing = list_dataset(dataset, settings.videos or Path("data", dataset))
     folder = model.weights.folder.absolute()  # a download is no part of any job
-    device = (
-        "cuda" if settings.device == "auto" and torch.cuda.is_available() else settings.device.replace("auto", "cpu")
-    )
+    device = str(choose_device(settings.device))
 
     machine = f"--precision={settings.precision}", f"--device={device}", f"--weights={folder}"
 
@@ -199,5 +198,8 @@ def _time_video_features(
     )
     # It logs a failed clip and goes on, which would make it look fast.
     if (finished := len(list((scratch / "theirs").rglob("*_clip.npy")))) < len(clips):
-        raise GilError(f"video_features finished {finished} of {len(clips)} clips. Run it alone to see why.")
+        raise GilError(
+            f"video_features finished {finished} of {len(clips)} clips. It takes only .mp4 files, with no spaces in"
+            " their paths."
+        )
     return timing

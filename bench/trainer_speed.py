@@ -12,8 +12,9 @@ from gil.bench.generated import write_generated_store
 from gil.bench.timing import Timing, time_python
 from gil.cache_format import schema
 from gil.extract.backbones import DEFAULT_BACKBONE
-from gil.trainer.jobs import TrainSettings, create_jobs
+from gil.trainer.job import TrainSettings
 from gil.trainer.networks import unoptimised
+from gil.trainer.planning import create_jobs
 from gil.trainer.recipe import GIL_PAPER
 from gil.trainer.trial import run_trial
 

@@ -68,7 +68,8 @@ class Store:
     def sources(self) -> list[str]:
         """The names of the semantic sources."""
         names = (path.parent.name for path in self.path.glob(f"{schema.TEXT_PREFIX}*/zarr.json"))
-        return sorted(name.removeprefix(schema.TEXT_PREFIX) for name in names)
+        # One that it should have is listed even if it is gone, so that reading it is an error.
+        return sorted({*self._built_in_sources, *(name.removeprefix(schema.TEXT_PREFIX) for name in names)})
 
     def has(self, array: str) -> bool:
         """Whether it has the optional `xclip_logits` or `proposed_splits`."""
@@ -134,7 +135,7 @@ class Store:
                 f"({some_of(self.column('clip')[damaged], 3)}). {self._remedy()}"
             )
         self.require_finished()
-        for source in sorted({*self._built_in_sources, *self.sources}):
+        for source in self.sources:
             self.read_text(source)
         for name in filter(self.has, (schema.XCLIP_LOGITS, schema.PROPOSED_SPLITS)):
             self.read_array(name)

@@ -60,19 +60,12 @@ def speed(
         figures = asdict(report)
         typer.echo(json.dumps(figures | figures.pop("rivals") | {"ratio": report.ratios.get("recipe")}))
         return
-    rows = (
-        (
-            _RIVALS.get(job, job),
-            f"{timing.seconds:.1f}",
-            f"{report.clips / timing.seconds:.1f}",
-            _gigabytes(timing.peak_bytes),
-            ratio,
+    rows = []
+    for job, timing in (*report.rivals.items(), (f"gil-extract, {report.precision}", report.gil)):
+        rate, ratio = report.clips / timing.seconds, f"{report.ratios[job]:.2f}x as fast" if job in _RIVALS else ""
+        rows.append(
+            (_RIVALS.get(job, job), f"{timing.seconds:.1f}", f"{rate:.1f}", _gigabytes(timing.peak_bytes), ratio)
         )
-        for job, timing, ratio in (
-            *((job, timing, f"{report.ratios[job]:.2f}x as fast") for job, timing in report.rivals.items()),
-            (f"gil-extract, {report.precision}", report.gil, ""),
-        )
-    )
     common.print_table(("job", "seconds", "clips/s", "peak memory", "GIL is"), rows)
     say(f"{report.clips} clips on {report.device}; start-up, decoding and writing included.")
     say(f"Before that, a first use on one clip took {report.first_use.seconds:.1f} s.")

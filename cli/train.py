@@ -61,7 +61,7 @@ def main(
         from gil.cache_format.schema import SAMPLE_CACHE
         from gil.trainer import summary
         from gil.trainer.continuing import continue_training
-        from gil.trainer.jobs import TrainSettings
+        from gil.trainer.job import TrainSettings
         from gil.trainer.run import train
 
         request = TrainSettings(

@@ -23,7 +23,7 @@ def measure_duration(times: Times) -> float:
 def frames_between(times: Times, start: float, end: float | None) -> range:
     """If no frame begins between them, the one that is on the screen."""
     duration = measure_duration(times)
-    if start > duration or (end or 0) > duration + _END_TOLERANCE_SECONDS:
+    if (start and start >= duration) or (end or 0) > duration + _END_TOLERANCE_SECONDS:
         raise ClipError(f"not in the video: it lasts {duration:.1f} s. Check the start and end times")
     # Containers round timestamps to as little as a millisecond.
     first, last = np.searchsorted(times, [start - 0.001, np.inf if end is None else end - 0.001]).tolist()

@@ -10,9 +10,10 @@ from gil.cache_format.files import file_checksum
 from gil.cache_format.names import class_key, some_of
 from gil.trainer.final_model import export_model
 from gil.trainer.gil_learner import GilLearner
-from gil.trainer.jobs import TrainSettings, list_targets, load_dataset
+from gil.trainer.job import TrainSettings
 from gil.trainer.learners import Setup
 from gil.trainer.model_file import find_model, load_model, save_model
+from gil.trainer.planning import list_targets, load_dataset
 from gil.trainer.run import Run, describe_results
 from gil.trainer.run_folder import RunFolder, describe_vectors, fingerprint
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from gil.trainer.jobs import Job
+from gil.trainer.job import Job
 from gil.trainer.methods import CONTINUAL, Method
 from gil.trainer.recipe import Recipe
 
@@ -24,7 +24,7 @@ def estimate_seconds(job: Job, method: Method, splits: int, with_start: bool = T
     )
     start = size * (0.09 * encoder + 0.3 * generator)
     head_steps = recipe.head_steps * min(1 / recipe.class_share, len(job.dataset.classes) / 2) + 3 * recipe.test_steps
-    fit = head_steps * (0.025 * size if recipe.head == "mlp" else 0.003) + 0.015 * size * encoder
+    fit = head_steps * (0.025 * size if recipe.head == "mlp" else 0.001) + 0.015 * size * encoder
     fit += size * 0.3 * generator * (recipe.generator_tuning != "frozen")
     return splits * fits * fit + with_start * start * (1 if job.pretraining else splits * (1 + method.balanced))
 

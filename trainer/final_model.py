@@ -6,7 +6,7 @@ from gil.trainer.classifier import Classifier
 from gil.trainer.data import Examples
 from gil.trainer.gil_learner import GilLearner
 from gil.trainer.holdout import rehearse_generalised
-from gil.trainer.jobs import Job
+from gil.trainer.job import Job
 from gil.trainer.learners import Learner, seeded
 from gil.trainer.methods import Trainer
 from gil.trainer.model_file import Model

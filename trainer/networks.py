@@ -24,6 +24,10 @@ def unoptimised() -> Iterator[None]:
         _OPTIMISED.reset(token)
 
 
+def choose_device(name: str) -> torch.device:
+    return torch.device(("cuda" if torch.cuda.is_available() else "cpu") if name == "auto" else name)
+
+
 def create_mlp(*widths: int, device: torch.device) -> nn.Sequential:
     layers: list[nn.Module] = []
     for inputs, outputs in pairwise(widths):

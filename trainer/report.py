@@ -10,7 +10,7 @@ import numpy as np
 from gil.cache_format.files import write_text
 from gil.trainer import summary
 from gil.trainer.evaluation import Predictions
-from gil.trainer.jobs import Job
+from gil.trainer.job import Job
 from gil.trainer.methods import Method
 from gil.trainer.summary import Table
 from gil.trainer.trial import Trial

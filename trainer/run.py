@@ -15,9 +15,10 @@ from gil.cache_format.names import as_cell
 from gil.trainer import metrics
 from gil.trainer.estimate import announce, estimate_seconds
 from gil.trainer.final_model import fit_model
-from gil.trainer.jobs import Job, TrainSettings, create_jobs
+from gil.trainer.job import Job, TrainSettings
 from gil.trainer.methods import Method
 from gil.trainer.model_file import save_model
+from gil.trainer.planning import create_jobs
 from gil.trainer.report import write_report
 from gil.trainer.run_folder import RunFolder, describe_inputs, fingerprint, run_once
 from gil.trainer.trial import Trial, run_trial, score_trial

@@ -19,7 +19,7 @@ from gil.cache_format.files import write_text, written_aside
 from gil.cache_format.reader import Store
 from gil.trainer.data import Dataset
 from gil.trainer.evaluation import Predictions
-from gil.trainer.jobs import Job
+from gil.trainer.job import Job
 from gil.trainer.trial import Trial
 
 _MARKER = "fingerprint.txt"

@@ -10,7 +10,7 @@ from gil.trainer import metrics
 from gil.trainer.evaluation import EVALUATIONS, Predictions
 from gil.trainer.forgetting import measure_forgetting
 from gil.trainer.gil_learner import GilLearner
-from gil.trainer.jobs import Job
+from gil.trainer.job import Job
 from gil.trainer.methods import CONTINUAL, Trainer
 
 

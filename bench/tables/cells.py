@@ -10,9 +10,10 @@ import torch
 
 from gil.bench.tables.experiments import EMBEDDING, PROGRESS
 from gil.trainer.gil_learner import GilLearner
-from gil.trainer.jobs import Job, TrainSettings, create_jobs, load_dataset
+from gil.trainer.job import Job, TrainSettings
 from gil.trainer.learners import seeded
 from gil.trainer.methods import Trainer
+from gil.trainer.planning import create_jobs, load_dataset
 from gil.trainer.run_folder import describe_inputs, fingerprint
 from gil.trainer.trial import run_trial, score_trial
 

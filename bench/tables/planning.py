@@ -13,8 +13,9 @@ from gil.cache_format.fusion import list_datasets, open_store
 from gil.cache_format.names import class_key
 from gil.cache_format.published import TEXT_SETS
 from gil.extract.backbones import DEFAULT_BACKBONE
-from gil.trainer.jobs import TrainSettings, list_targets
+from gil.trainer.job import TrainSettings
 from gil.trainer.methods import METHODS
+from gil.trainer.planning import list_targets
 from gil.trainer.pretraining import DEFAULT_PRETRAINING
 from gil.trainer.settings import setting_name
 

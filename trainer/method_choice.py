@@ -1,0 +1,81 @@
+"""Which methods a run has, with which settings, and whether a store can serve them."""
+
+from dataclasses import replace
+
+from gil.cache_format import schema
+from gil.cache_format.errors import InputError
+from gil.cache_format.reader import Store
+from gil.trainer.data import Dataset
+from gil.trainer.job import TrainSettings
+from gil.trainer.methods import METHODS, Method, get_method
+from gil.trainer.pretraining import DEFAULT_PRETRAINING, Pretraining
+from gil.trainer.settings import read_settings_file, setting_name
+
+
+def choose_methods(request: TrainSettings, settings: list[str]) -> list[Method]:
+    """Those asked for, after the baselines that every result stands beside."""
+    asked = list(dict.fromkeys(get_method(name) for name in request.methods or ("gil",)))
+    for method in asked:
+        lacking = [setting for setting in settings or ["zsl"] if setting not in method.runs_in]
+        if lacking and (not method.is_baseline or not set(settings) & set(method.runs_in)):
+            raise InputError(
+                f"{method.name} cannot run in {lacking[0]}: it runs only in --setting {', '.join(method.runs_in)}. "
+                "Choose among those, or run it apart."
+            )
+    trained = [method for method in asked if not method.is_baseline]
+    in_file = read_settings_file(request.config) if request.config else {}
+    for changes, where in ((in_file, str(request.config)), (request.changes, "--set")):
+        names = list(dict.fromkeys(name for method in trained or [METHODS["gil"]] for name in method.recipe.names))
+        if unknown := [key for key in changes if setting_name(key) not in names]:
+            raise InputError(f"{where}: there is no setting {unknown[0]!r}. Choose from: {', '.join(names)}.")
+        trained = [replace(method, recipe=method.recipe.updated(changes, where)) for method in trained]
+    in_use = {*(settings or ["zsl"])}
+    return [method for method in METHODS.values() if method.is_baseline and in_use & set(method.runs_in)] + trained
+
+
+def keep_runnable(methods: list[Method], request: TrainSettings, dataset: Dataset) -> tuple[list[Method], list[str]]:
+    """The methods that a store allows, and the names of the text baselines that it does not."""
+    store = dataset.store
+    untestable = [
+        method for method in methods if method.is_baseline and not dataset.is_aligned(method.recipe.semantics)
+    ]
+    if "xclip-classifier" in map(str.lower, request.methods) and not store.has(schema.XCLIP_LOGITS):
+        raise InputError(
+            f"{store.path} lacks X-CLIP's logits. Extract with --patch-tokens; after an import or a merge, run "
+            "`gil-cache add-semantics xclip`."
+        )
+    methods = [_with_source_at_hand(method, store) for method in methods if method not in untestable]
+    if not methods:
+        raise InputError(f"{store.path} has no text tower to score by. Choose a --method that learns.")
+    return methods, [method.name for method in untestable if method.name.startswith("text-")]
+
+
+def _with_source_at_hand(method: Method, store: Store) -> Method:
+    """A store without descriptions is trained on its attributes, or on the one source that it has."""
+    if method.recipe.semantics != schema.DESCRIPTIONS or schema.DESCRIPTIONS in store.sources:
+        return method
+    others = [schema.ATTRIBUTES] if schema.ATTRIBUTES in store.sources else store.sources
+    return replace(method, recipe=replace(method.recipe, semantics=others[0])) if len(others) == 1 else method
+
+
+def check_method(method: Method, dataset: Dataset, pretraining: Pretraining | None, has_data: bool) -> list[str]:
+    """Returns notes for the reader."""
+    store, source = dataset.store, method.recipe.semantics
+    width = dataset.semantics(source).shape[1]
+    if method.is_baseline:
+        return []
+    if pretraining:
+        base = pretraining.dataset
+        if source not in base.store.sources or base.semantics(source).shape[1] != width:
+            raise InputError(
+                f"The pre-training set {base.store} lacks the source {source} that {store} has. "
+                "Add it with `gil-cache add-semantics`, or give --pretrain none."
+            )
+    if has_data:
+        return []
+    if getattr(method.recipe, "head", None) != "residual" or not dataset.is_aligned(source):
+        raise InputError(
+            f"{method.name} has nothing to learn from: no class of {store} is seen. Extract {DEFAULT_PRETRAINING}, "
+            "or choose other --splits."
+        )
+    return [f"With no seen class and no pre-training set, {method.name} is the nearest text vector."]

@@ -17,6 +17,7 @@ from gil.extract.frames import ClipError, Picture, Viewer
 from gil.extract.packets import SeekIndex, open_video
 from gil.extract.sampling import Times
 
+_EXACT_CODECS = ("h264", "hevc", "vp9")  # older standards leave rounding to the decoder, and the two differ in it
 Keep = Callable[[int, Picture], None]  # takes a frame's number and the frame
 
 
@@ -114,6 +115,8 @@ def read_with_decord(path: Path, count: int, wanted: Collection[int], keep: Keep
     import decord
 
     with open_video(path) as (container, stream):
+        if stream.codec_context.name not in _EXACT_CODECS:
+            raise NotThisWay
         frame = next(_decode(container.demux(stream)), None)
         first = Viewer(stream).show(frame) if frame else None
     try:

@@ -90,6 +90,6 @@ def name_backbone(folder: str, record: dict[str, Any], asked: str | None) -> str
     """The name by which to load the backbone of a store or a model. Code that they name runs only if the user does."""
     named = [each for each in (asked or "").split("+") if backbone_folder(each) == folder]
     name: str = record.get("backbone") or (named or [folder])[0]
-    if is_own_encoder(name) and name not in named:
+    if any(map(is_own_encoder, name.split("+"))) and name not in named:
         raise InputError(f"These vectors were made by your own encoder. Give --backbone {name} to load it.")
     return name

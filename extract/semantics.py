@@ -91,7 +91,7 @@ def add_xclip_classifier(settings: SemanticSettings, note: Callable[[str], None]
     for store in chosen:
         store.require_finished()
         with open_writer(store.path) as writer:
-            add_xclip_logits(writer, LazyModel(store.backbone, settings.weights))
+            add_xclip_logits(writer, LazyModel(name_backbone(store.backbone, {}, None), settings.weights))
         note(f"{store}: gil-train will show X-CLIP's classifier.")
 
 

@@ -11,6 +11,7 @@ import torch
 from random_weights import make_vita_state, save_random_weights, standardise
 from support import contents, cosines, refusal, run
 
+from gil.cache_format.errors import InputError
 from gil.cache_format.reader import Store
 from gil.extract import lazy_model, own_encoder
 from gil.extract.backbones import BACKBONES
@@ -179,6 +180,8 @@ def test_the_user_s_own_encoder(videos, monkeypatch):
     np.testing.assert_allclose(features("mine-Colours")[0], expected.flatten(), atol=1e-6)
     assert "text-names" in run("train", "--seeds", 1)
     assert "Give --backbone mine:Colours" in refusal("cache", "add-semantics", "names")
+    with pytest.raises(InputError, match="your own encoder"):
+        lazy_model.name_backbone("timm-a", {"backbone": "timm:a+mine:Colours"}, None)
     assert "must map" in extract("mine:misshapen", refusal)
     assert "gives no encoder" in extract("mine:absent", refusal)
     Path("mine.py").write_text(OWN.replace("self.gain * clips", "-self.gain * clips"))

@@ -45,7 +45,7 @@ class Experiment:
     claims: tuple[Claim, ...] = ()
     datasets: tuple[str, ...] = TARGETS  # those of the paper; any other target in the cache is run too
     backbones: tuple[str, ...] = ()  # that the paper compares
-    splits: str | None = None  # a published set, which also confines it to `datasets`
+    splits: str | None = None  # a published set
     paper: str = "gil"
 
 
@@ -89,7 +89,7 @@ _SOURCES = (
     _gil("sentence", "50.8 ± 3.1", "76.7 ± 2.9", semantics="sentence"),
     _gil("ER", "51.9 ± 1.5", "77.9 ± 1.3", semantics="er"),
     _gil("Stories", *_BEST, semantics="stories"),
-    Row("descriptions"),
+    Row("descriptions", {"semantics": "descriptions"}),
 )
 _PAPER_BACKBONES = ("xclip-b16", "florence2-b", "vita-clip-b16")
 

@@ -150,7 +150,7 @@ def _judge_claims(plans: list[Plan], read: Read) -> Iterator[list[str]]:
                     own,
                     "",
                     "not tested",
-                    "its data is missing" if not plan.blocks else f"add --method {own}",
+                    "its table was not made" if not plan.blocks else f"add --method {own}",
                 ]
         for block in blocks if experiment.name.startswith("figure") else ():
             for text, verdict, evidence in figures.judge_figure(plan, block, read):

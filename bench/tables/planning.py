@@ -12,7 +12,6 @@ from gil.cache_format.errors import InputError
 from gil.cache_format.fusion import list_datasets, open_store
 from gil.cache_format.names import class_key
 from gil.cache_format.published import TEXT_SETS
-from gil.extract.backbones import DEFAULT_BACKBONE
 from gil.trainer.job import TrainSettings
 from gil.trainer.methods import METHODS
 from gil.trainer.planning import list_targets
@@ -105,7 +104,7 @@ def _fill(
             plan.missing.append(
                 f"{dataset}: gil-cache import xlsa17/data/{dataset} --dataset {dataset} --backbone res101 {at}"
                 if experiment.paper == "main"
-                else f"{dataset}: gil-extract --dataset {dataset} --backbone {targets[0][0] or DEFAULT_BACKBONE} {at}"
+                else f"{dataset}: gil-extract --dataset {dataset} --backbone {targets[0][0]} {at}"
             )
     plan.missing += [
         f"{backbone}: gil-extract --dataset {experiment.datasets[-1]} --backbone {backbone} {at}"
@@ -113,15 +112,11 @@ def _fill(
         if backbone not in {name for name, _ in everything}
     ]
     for backbone, dataset in targets:
-        is_image_benchmark = schema.ATTRIBUTES in open_store(settings.cache, backbone, dataset).sources
-        if (experiment.splits and dataset not in experiment.datasets) or (
-            dataset == "kinetics600" and not experiment.splits
-        ):
+        if (dataset == "kinetics600") != (experiment.splits == "er"):  # it has a protocol, and a table, of its own
             continue
-        if "forgetting" in plan.settings and (backbone, DEFAULT_PRETRAINING) not in list_datasets(
-            settings.cache, backbone
-        ):
-            if not is_image_benchmark:
+        has_pretraining = (backbone, DEFAULT_PRETRAINING) in list_datasets(settings.cache, backbone)
+        if "forgetting" in plan.settings and not has_pretraining:
+            if schema.ATTRIBUTES not in open_store(settings.cache, backbone, dataset).sources:  # else it has no videos
                 plan.missing.append(
                     f"{dataset} on {backbone}: gil-extract --dataset {DEFAULT_PRETRAINING} --backbone {backbone} {at}"
                 )
@@ -135,10 +130,8 @@ def _fill(
 
 
 def _add_cell(plan: Plan, block: Block, row: Row, settings: TablesSettings, runner: Runner, at: str) -> None:
-    method, place = (
-        METHODS[block.method if row.method == STUDIED else row.method],
-        f"{block.dataset} on {block.backbone}",
-    )
+    method = METHODS[block.method if row.method == STUDIED else row.method]
+    place = f"{block.dataset} on {block.backbone}"
     source, sources = row.changes.get("semantics"), open_store(settings.cache, block.backbone, block.dataset).sources
     if source and source not in sources:
         is_covered = block.dataset in TEXT_SETS.get(source, [block.dataset])

@@ -112,7 +112,9 @@ def contents(path=Path("cache/xclip-b32/own.zarr")):
 
 def start(command, *arguments, **options):
     """A command in a process of its own."""
-    launch = f"from gil.cli.{command} import app; app()"
+    # A background job, as CI may be, passes on that Ctrl-C is ignored.
+    launch = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler); "
+    launch += f"from gil.cli.{command} import app; app()"
     return subprocess.Popen([sys.executable, "-c", launch, *map(str, arguments)], text=True, **options)
 
 

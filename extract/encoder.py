@@ -3,7 +3,6 @@
 import platform
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from functools import partial
 from importlib.metadata import version
 from typing import Any
 
@@ -97,8 +96,8 @@ class Encoder:
 
         def check() -> float:
             fast = self.submit([first_clip])
-            reference = partial(self._encode, pretrained.create_tower(create_float_engine()), CPU, [first_clip])
-            exact = self._lanes.submit(lambda _: reference())
+            reference = pretrained.create_tower(create_float_engine())
+            exact = self._lanes.submit(lambda _: self._encode(reference, CPU, [first_clip]))
             try:
                 vectors = [torch.tensor(each.result()[0][FEATURES]) for each in (fast, exact)]
             except RuntimeError as error:  # such as an operator that lacks this precision

@@ -38,8 +38,7 @@ def decode_clip(request: Request) -> Decoded:
     try:
         if (path := request.source.path).exists() and not (path.is_file() or path.is_dir()):
             raise ClipError("unreadable: not a regular file")
-        # The checksum comes last, to spare a huge file that is refused. Its stamp was taken before all this,
-        # so a file that changes meanwhile is looked at again in the next run.
+        # The checksum comes last, to spare reading a huge file that is refused.
         before = request.source.stamp()
         decoded = Decoded(_read(request), request.source.checksum())
         if request.source.stamp() != before:

@@ -34,8 +34,8 @@ def import_file(
 
 
 def _complete(contents: Contents, file: Path, dataset: str, model: LazyModel) -> None:
-    width, wanted = contents.vectors[schema.FEATURES].shape[1], model.backbone.width
-    if width != (wanted := wanted or model.pretrained.shapes[schema.FEATURES][0]):
+    width, wanted = contents.vectors[schema.FEATURES].shape[1], model.width
+    if width != wanted:
         raise InputError(f"{file} has vectors of width {width}; those of {model.name} have {wanted}. Check --backbone.")
 
     table = contents.table

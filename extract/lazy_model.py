@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from gil.cache_format.errors import InputError, WeightsError
 from gil.cache_format.names import backbone_folder
-from gil.cache_format.schema import TextVectors
+from gil.cache_format.schema import FEATURES, TextVectors
 from gil.extract.backbones import STAND_IN_TEXT_TOWER, Backbone
 from gil.extract.class_texts import ClassTexts, TextEncoder
 from gil.extract.named_backbones import get_backbone, is_own_encoder
@@ -50,6 +50,11 @@ class LazyModel:
         from gil.extract.pretrained import load_pretrained
 
         return load_pretrained(self.backbone, weights, self.patch_tokens)
+
+    @property
+    def width(self) -> int:
+        """Of its vectors. Beyond the registry, only the loaded model can tell."""
+        return self.backbone.width or self.pretrained.shapes[FEATURES][0]
 
     @cached_property
     def text_tower(self) -> TextEncoder:

@@ -114,5 +114,4 @@ class Chooser:
 
 def encode_for_all(backbones: Sequence[LazyModel], texts: ClassTexts) -> Vectors:
     """[classes, width] for one backbone, or for several as a fused store has them."""
-    widths = [each.backbone.width or each.pretrained.shapes[schema.FEATURES][0] for each in backbones]
-    return fuse_texts([each.encode_texts(texts) for each in backbones], widths).vectors
+    return fuse_texts([each.encode_texts(texts) for each in backbones], [each.width for each in backbones]).vectors

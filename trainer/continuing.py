@@ -19,7 +19,7 @@ from gil.trainer.run_folder import RunFolder, describe_vectors, fingerprint
 
 
 def continue_training(place: Path, request: TrainSettings, note: Callable[[str], None] = lambda _: None) -> Run:
-    """Of `request`, this takes the cache, dataset, backbone, device and output folder."""
+    """Of `request`, this takes the cache, dataset, backbone and output folder. It runs on the CPU."""
     if request != TrainSettings(
         request.cache,
         request.dataset,

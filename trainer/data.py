@@ -33,7 +33,7 @@ class Examples:
 
     @cached_property
     def fingerprint(self) -> str:
-        return _digest(*(each.cpu().numpy() for each in (self.features, self.labels, self.semantics)))
+        return digest_arrays(*(each.cpu().numpy() for each in (self.features, self.labels, self.semantics)))
 
     def take(self, rows: Rows, classes: Indices) -> "Examples":
         """Some clips, labelled by their class's position in `classes`."""
@@ -72,7 +72,7 @@ class Dataset:
         vectors = store.read_vectors(self.rows)
         # Byte-identical files share a number. Imported clips have no checksum, and are known by their vectors.
         self.contents = _number(
-            [checksum or _digest(vector) for checksum, vector in zip(self.checksums, vectors, strict=True)]
+            [checksum or digest_arrays(vector) for checksum, vector in zip(self.checksums, vectors, strict=True)]
         )
         self.groups = np.where(groups == "", self.contents + len(self.rows), _number(groups.tolist()))
         self.has_groups = bool((groups != "").any())
@@ -83,7 +83,7 @@ class Dataset:
     @cached_property
     def fingerprint(self) -> str:
         names = json.dumps([self.classes, self.clips.tolist(), self.subsets.tolist()]).encode()
-        return _digest(
+        return digest_arrays(
             np.frombuffer(names, np.uint8), self.features.cpu().numpy(), self.labels, self.groups, self.contents
         )
 
@@ -125,7 +125,7 @@ class Dataset:
         return normalize(torch.from_numpy(text.vectors), dim=1).to(self.features.device)
 
 
-def _digest(*arrays: NDArray[Any]) -> str:
+def digest_arrays(*arrays: NDArray[Any]) -> str:
     digest = hashlib.sha256()
     for array in arrays:
         digest.update(np.ascontiguousarray(array).data)

@@ -17,7 +17,7 @@ import numpy as np
 from gil.cache_format.errors import InputError
 from gil.cache_format.files import write_text, written_aside
 from gil.cache_format.reader import Store
-from gil.trainer.data import Dataset
+from gil.trainer.data import Dataset, digest_arrays
 from gil.trainer.evaluation import Predictions
 from gil.trainer.job import Job
 from gil.trainer.trial import Trial
@@ -86,7 +86,7 @@ def fingerprint(*facts: Any) -> str:
 
 def describe_vectors(dataset: Dataset, source: str) -> list[str]:
     """For a fingerprint: all that a method with this semantic source can read of a dataset."""
-    texts = hashlib.sha256(dataset.semantics(source).cpu().numpy().tobytes()).hexdigest()
+    texts = digest_arrays(dataset.semantics(source).cpu().numpy())
     return [dataset.fingerprint, texts, dataset.features.device.type]
 
 

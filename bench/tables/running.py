@@ -60,9 +60,9 @@ def _list_unfinished(plans: list[Plan], read: Callable[[Cell, str, int], Scores 
     for plan in plans:
         for cell in filter(None, (cell for block in plan.blocks for cell in block.cells.values())):
             for setting in plan.settings:
-                for index in (
-                    index for index in range(cell.count_splits(setting)) if read(cell, setting, index) is None
-                ):
+                for index in range(cell.count_splits(setting)):
+                    if read(cell, setting, index) is not None:
+                        continue
                     # A continual cell has a number of tasks of its own. The others of one recipe share a fit.
                     key = cell.name(setting if setting.startswith("continual") else "", index)
                     work, _ = units.setdefault(key, (Work(cell.request, index, []), cell))

@@ -12,13 +12,13 @@ from torch.nn.functional import cross_entropy, normalize
 
 from gil.trainer.classifier import CENTRED_LOGIT_SCALE, Classifier, Space
 from gil.trainer.data import Examples
+from gil.trainer.head import Batch
 from gil.trainer.learners import Learner, Setup
 from gil.trainer.memory import fit_space
 from gil.trainer.networks import Standardiser, create_adam, descend
 from gil.trainer.settings import Settings, limited
 
 _FEWEST_CLASSES = 10  # a smaller task is trained for as long
-Batch = tuple[Tensor, Tensor]  # features, and their classes' numbers
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -27,7 +27,7 @@ class Clips(Dataset[torch.Tensor]):
 
     def __getitem__(self, number: int) -> torch.Tensor:
         path, indices = self._clips[number]
-        with av.open(path, metadata_errors="ignore") as container:
+        with av.open(path) as container:
             kept = {}
             for index, frame in enumerate(container.decode(video=0)):
                 if index in indices:

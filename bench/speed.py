@@ -161,11 +161,11 @@ def _upscale(clips: list[_Clip], height: int, folder: Path) -> list[_Clip]:
         if number >= _MOST_UPSCALED:
             shutil.copy(made[number % _MOST_UPSCALED].path, made[-1].path)
             continue
-        with av.open(clip.path, metadata_errors="ignore") as source, av.open(made[-1].path, "w") as target:
+        with av.open(clip.path) as source, av.open(made[-1].path, "w") as target:
             stream = target.add_stream("libx264", 30, {"preset": "veryfast"})
-            stream.height, stream.width = height, height * 16 // 9 // 2 * 2
+            stream.cctx.height, stream.cctx.width = height, height * 16 // 9 // 2 * 2
             for index, frame in enumerate(source.decode(video=0)):
-                frame.pts, frame.time_base = index, 1 / stream.codec_context.framerate
+                frame.pts, frame.time_base = index, 1 / stream.cctx.framerate
                 frame.pict_type = av.video.frame.PictureType.NONE
                 target.mux(stream.encode(frame))
             target.mux(stream.encode())

@@ -41,17 +41,17 @@ class Packets:
 
 @contextmanager
 def open_video(path: Path) -> Iterator[tuple[InputContainer, av.VideoStream]]:
-    # Some HMDB-51 files have tags that are not UTF-8. An absolute path is never taken for a URL.
+    # An absolute path is never taken for a URL.
     limit = {"max_pixels": str(MOST_PIXELS)}
-    with av.open(str(path.absolute()), metadata_errors="ignore", options=limit) as container:
+    with av.open(str(path.absolute()), options=limit) as container:
         stream = container.streams.best("video")
         if not isinstance(stream, av.VideoStream) or stream.disposition & Disposition.attached_pic:
             raise ClipError("no video stream")
-        if stream.codec_context is None:
+        if stream.cctx is None:
             raise ClipError("no decoder for its codec")
-        check_size(stream.width, stream.height)
-        stream.codec_context.options = limit
-        stream.codec_context.thread_count = 1  # the cores are shared out between clips
+        check_size(stream.cctx.width, stream.cctx.height)
+        stream.cctx.options.update(limit)
+        stream.cctx.thread_count = 1  # the cores are shared out between clips
         yield container, stream
 
 
@@ -72,7 +72,7 @@ def read_packets(path: Path) -> Packets:
         declared = (container.duration or 0) / av.time_base
         if declared > _MOST_HOURS * 3600:
             raise ClipError(f"too long: {declared / 3600:.0f} hours, and the limit is {_MOST_HOURS}. Cut it up")
-        kind, codec = container.format.name, video.codec_context.codec.canonical_name
+        kind, codec = container.format.name, video.cctx.codec.canonical_name
         records, ends = array("q"), dict[int, int]()
         for packet in container.demux():
             if not packet.size:
@@ -101,7 +101,7 @@ def read_packets(path: Path) -> Packets:
         # Matroska's reader steps over what it cannot parse, and only logs that.
         if faults := [message for _, source, message in log if source.startswith("matroska")]:
             raise ClipError(f"damaged: {faults[0].strip()}")
-        is_plain = codec in _FRAME_PER_PACKET and video.codec_context.field_order < 2  # not coded as fields
+        is_plain = codec in _FRAME_PER_PACKET and video.cctx.field_order < 2  # not coded as fields
         # AVI has no times of showing, and FFmpeg's guesses at them hold only for simple orders of frames.
         is_plain &= kind != "avi" or codec not in ("h264", "hevc")
 

@@ -32,8 +32,8 @@ def play(path: Path) -> Generator[tuple[float, Callable[[], Picture]], None, Non
         time = -step
         for frame in _decode(container.demux(stream)):
             # AVI and raw streams have no times of showing, and a decoder can hand those of packets back in disorder.
-            has_time = frame.time is not None and container.format.name != "avi" and frame.time > time
-            time = frame.time if has_time else time + step
+            stated = None if container.format.name == "avi" else frame.time
+            time = stated if stated is not None and stated > time else time + step
             yield time, partial(viewer.show, frame)
 
 
@@ -70,12 +70,12 @@ def seek_frames(path: Path, index: SeekIndex, wanted: Collection[int], keep: Kee
     numbers = {int(index.frames[number]): number for number in sorted(wanted)}
     try:
         with open_video(path) as (container, stream):
-            viewer, decoder = Viewer(stream), stream.codec_context
+            viewer, decoder = Viewer(stream), stream.cctx
             for key, times in groupby(numbers, lambda time: np.searchsorted(index.keyframes, time, "right") - 1):
                 if key:
                     container.seek(int(index.keyframe_reads[key]), stream=stream)
                 missing, keyframe = set(times), int(index.keyframes[key])
-                packets, latest = _from_keyframe(container.demux(stream), keyframe, set(missing)), keyframe - 1
+                packets, latest = _from_keyframe(container.demux(stream), decoder, keyframe, set(missing)), keyframe - 1
                 for frame in (each for packet in packets for each in decoder.decode(packet)):
                     if frame.is_corrupt or frame.pts is None or frame.pts <= latest:
                         raise NotThisWay
@@ -92,7 +92,7 @@ def seek_frames(path: Path, index: SeekIndex, wanted: Collection[int], keep: Kee
 
 
 def _from_keyframe(
-    packets: Iterator[av.Packet[av.VideoStream]], keyframe: int, wanted: set[int]
+    packets: Iterator[av.Packet[av.VideoStream]], decoder: av.VideoCodecContext, keyframe: int, wanted: set[int]
 ) -> Iterator[av.Packet[av.VideoStream] | None]:
     """The packets up to the last wanted one, then None, which drains the decoder."""
     started = False
@@ -102,7 +102,6 @@ def _from_keyframe(
             break
         # Frames that are shown before the keyframe lean on the one before it.
         if started and packet.pts >= keyframe:
-            decoder = packet.stream.codec_context
             if decoder.name == "h264":  # it can pass over the frames that no other is built from
                 decoder.skip_frame = "DEFAULT" if packet.pts in wanted else "NONREF"
             wanted.discard(packet.pts)
@@ -115,7 +114,7 @@ def read_with_decord(path: Path, count: int, wanted: Collection[int], keep: Keep
     import decord
 
     with open_video(path) as (container, stream):
-        if stream.codec_context.name not in _EXACT_CODECS:
+        if stream.cctx.name not in _EXACT_CODECS:
             raise NotThisWay
         frame = next(_decode(container.demux(stream)), None)
         first = Viewer(stream).show(frame) if frame else None

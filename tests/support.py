@@ -93,7 +93,7 @@ def write_video(path, seed=0, frames=12, codec="mpeg4", options=None, prepare=la
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w", options=options or {}) as container:
         stream = container.add_stream(codec, rate=30)
-        stream.height, stream.width = frames.shape[1:3]
+        stream.cctx.height, stream.cctx.width = frames.shape[1:3]
         prepare(container, stream)
         for frame in frames.astype(np.uint8):
             container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format="rgb24")))

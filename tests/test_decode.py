@@ -70,7 +70,7 @@ def write_colours(path, pix_fmt="yuv420p", colorspace=6, color_range=1, color_tr
     frame = frame.reformat(format=pix_fmt, dst_color_range=color_range)
     with av.open(str(path), "w") as container:
         stream = container.add_stream("libx264", 30, {"crf": "5"}, width=64, height=64, pix_fmt=pix_fmt)
-        codec = stream.codec_context
+        codec = stream.cctx
         codec.colorspace, codec.color_range = colorspace, color_range
         codec.color_trc, codec.color_primaries = color_trc, color_primaries
         container.mux(stream.encode(frame) + stream.encode())
@@ -99,10 +99,10 @@ def test_sampling_rule(total, frames):
 )
 def test_the_right_frames_in_any_wrapping(name, codec):
     def with_b_frames(_, stream):
-        stream.codec_context.gop_size = 8
+        stream.cctx.gop_size = 8
         if codec.startswith("mpeg"):
-            stream.codec_context.qmin = stream.codec_context.qmax = 1
-        stream.codec_context.max_b_frames = 0 if codec == "wmv2" else 2
+            stream.cctx.qmin = stream.cctx.qmax = 1
+        stream.cctx.max_b_frames = 0 if codec == "wmv2" else 2
 
     path = write_video(Path(name), frames=ramp(30), codec=codec, prepare=with_b_frames)
     assert frame_numbers(path) == sample_indices(30, 8)
@@ -111,7 +111,7 @@ def test_the_right_frames_in_any_wrapping(name, codec):
 @given(st.integers(1, 60), st.integers(1, 20), st.integers(0, 3), st.booleans(), st.sampled_from(["mp4", "mkv", "ts"]))
 def test_seeking_gives_the_frames_of_decoding_everything(count, group, b_frames, open_groups, suffix):
     def shaped(_, stream):
-        stream.options = {
+        stream.cctx.options = {
             "x264-params": f"keyint={group}:bframes={b_frames}:b-adapt=0:scenecut=0:open-gop={open_groups:d}"
         }
 
@@ -137,7 +137,9 @@ def test_irregular_times_are_sampled_by_number():
 
 
 def test_a_recording_that_begins_between_keyframes():
-    path = write_video(Path("a.ts"), frames=ramp(30), codec="libx264", prepare=lambda _, s: s.options.update(g="10"))
+    path = write_video(
+        Path("a.ts"), frames=ramp(30), codec="libx264", prepare=lambda _, s: s.cctx.options.update(g="10")
+    )
     with av.open("a.ts") as container:
         third = [packet.pos for packet in container.demux(video=0)][3]
     path.write_bytes(path.read_bytes()[third:])
@@ -177,7 +179,7 @@ def test_frames_are_shown_as_a_player_would():
         stream.set_display_rotation(90)
 
     def squeezed(_, stream):
-        stream.codec_context.sample_aspect_ratio = Fraction(2)
+        stream.cctx.sample_aspect_ratio = Fraction(2)
 
     def mirrored(_, stream):
         stream.set_display_rotation(0, hflip=True)

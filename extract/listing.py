@@ -2,15 +2,15 @@
 
 import os
 import re
-import zlib
-from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 from gil.cache_format import schema
+from gil.cache_format.clip_ids import name_stretch
 from gil.cache_format.errors import InputError
 from gil.cache_format.names import some_of
-from gil.extract.sources import Source, name_stretch, order_frames
+from gil.extract.frame_folders import order_frames
+from gil.extract.sources import Source
 from gil.extract.tables import read_table, read_text
 
 _VIDEO_SUFFIX = re.compile(
@@ -46,7 +46,8 @@ class Clip:
 class Listing:
     root: Path
     clips: list[Clip]
-    notes: list[str] = field(default_factory=list)  # what was left out, and which lists were used
+    notes: list[str] = field(default_factory=list)  # which lists were used
+    left_out: list[str] = field(default_factory=list)  # what lies there and is no clip, for the run's last lines
 
 
 def check_clip_count(count: int, where: Path) -> None:
@@ -141,30 +142,6 @@ def _read_seconds(text: str, where: str) -> float:
     if not re.fullmatch(r"(\d+:){0,2}\d+([.,]\d*)?|\.\d+", text, re.ASCII) or re.fullmatch(r"[1-9]\d?,\d{3}", text):
         raise InputError(f"{where}: {text!r} is not a time. Write seconds, as 75.5, or 1:15.5, or 0:01:15.5.")
     return sum(float(part) * 60**place for place, part in enumerate(reversed(text.replace(",", ".").split(":"))))
-
-
-def first_per_class(clips: list[Clip], most: int) -> set[str]:
-    """Up to `most` ids of each class, taking one from each group before a second from any.
-
-    A higher limit selects the same clips and more, so a small cache can grow.
-    """
-    taken: Counter[tuple[str, str]] = Counter()
-    turns = {}
-    for clip in clips:
-        turns[clip.id] = taken[clip.label, clip.group or clip.id]
-        taken[clip.label, clip.group or clip.id] += 1
-    per_class: Counter[str] = Counter()
-    chosen = set()
-    for clip in sorted(clips, key=lambda clip: (turns[clip.id], _spread_out(clip.id))):
-        per_class[clip.label] += 1
-        if per_class[clip.label] <= most:
-            chosen.add(clip.id)
-    return chosen
-
-
-def _spread_out(clip: str) -> int:
-    # Name order would take only UCF-101's test groups, or only Kinetics' `test` folder.
-    return zlib.crc32(clip.rpartition("/")[2].encode())
 
 
 def note_left_out(ids: list[str], why: str) -> list[str]:

@@ -10,7 +10,8 @@ from gil.cache_format import schema
 from gil.cache_format.errors import CacheError
 from gil.cache_format.reader import Store
 from gil.cache_format.schema import Rows, Table
-from gil.extract.listing import Listing, first_per_class
+from gil.extract.class_limit import first_per_class
+from gil.extract.listing import Listing
 from gil.extract.sources import Source
 
 _FEW_CLIPS = 50

@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 
 from gil.cache_format.errors import InputError
 from gil.extract import listing as listing_module
+from gil.extract.class_limit import first_per_class
 from gil.extract.datasets import list_dataset
-from gil.extract.listing import Clip, first_per_class
+from gil.extract.listing import Clip
 from gil.extract.sources import Source
 
 

@@ -1,0 +1,18 @@
+"""A clip's id: a path with forward slashes, then `#t=START,END` if the clip is a stretch of that video."""
+
+import re
+
+_STRETCH = re.compile(r"(.*)#t=(\d+(?:\.\d+)?),(\d+(?:\.\d+)?)?", re.DOTALL)  # as in a media fragment
+
+
+def split_clip_id(clip: str) -> tuple[str, float, float | None]:
+    """The path, and the start and end in seconds. An end of None is the video's own."""
+    if not (match := _STRETCH.fullmatch(clip)):
+        return clip, 0, None
+    return match[1], float(match[2]), float(match[3]) if match[3] else None
+
+
+def name_stretch(start: float, end: float | None) -> str:
+    """What follows the path in the id of a stretch of a video."""
+    times = (f"{time:.3f}".rstrip("0").rstrip(".") if time is not None else "" for time in (start, end))
+    return "#t=" + ",".join(times)

@@ -53,6 +53,9 @@ def main(
     videos: common.VideosOption = None,
     cache: common.CacheOption = Path("cache"),
     lists: Annotated[Path | None, typer.Option(help="The official lists, if they are not beside the videos.")] = None,
+    label_map: Annotated[
+        Path | None, typer.Option(help="The names of numbered classes, if they are not beside the videos.")
+    ] = None,
     weights: common.SeveralWeightsOption = None,
     views: Annotated[int, typer.Option(min=1, max=16, help="Temporal views of a clip, which are averaged.")] = 1,
     patch_tokens: Annotated[
@@ -97,6 +100,7 @@ def main(
             videos=videos,
             cache=cache,
             lists=lists,
+            label_map=label_map,
             weights=tuple(weights or ()),
             views=views,
             patch_tokens=patch_tokens,

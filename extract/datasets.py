@@ -21,6 +21,7 @@ from gil.extract.listing import (
 )
 from gil.extract.official_lists import Lists
 from gil.extract.sources import Source
+from gil.extract.tables import read_text
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,7 @@ DATASETS = {
 }
 
 
-def list_dataset(name: str, videos: Path, lists: Path | None = None) -> Listing:
+def list_dataset(name: str, videos: Path, lists: Path | None = None, label_map: Path | None = None) -> Listing:
     """The clips below `videos`, or in the table `videos`, in the order of their ids."""
     dataset = DATASETS.get(name)
     if lists and (not dataset or videos.is_file()):
@@ -112,7 +113,11 @@ def list_dataset(name: str, videos: Path, lists: Path | None = None) -> Listing:
         listing = _list_public(dataset, videos, ids, lists)
     else:
         listing = _list_own(videos, ids)
-    labels = unify_spellings((clip.label for clip in listing.clips), official_classes(name))
+    labels = [clip.label for clip in listing.clips]
+    if label_map:
+        names = dict(enumerate(read_text(label_map).splitlines()))
+        labels = [names.get(int(label), label) if label.isdecimal() else label for label in labels]
+    labels = unify_spellings(labels, official_classes(name))
     clips = (
         replace(clip, label=label, group=clip.group or group_of(name, clip.id))
         for clip, label in zip(listing.clips, labels, strict=True)

@@ -30,6 +30,7 @@ class ExtractSettings:
     videos: Path | None = None  # ./data/<dataset> if not given
     cache: Path = Path("cache")
     lists: Path | None = None
+    label_map: Path | None = None
     weights: tuple[Path, ...] = ()  # local copies, for the first backbones
     views: int = 1
     patch_tokens: bool = False  # of the X-CLIP backbones
@@ -57,7 +58,7 @@ def extract(
     dataset, models = dataset_name(settings.dataset), _choose_models(settings)
     cache = schema.shard_cache(settings.cache, "{}-of-{}".format(*settings.shard)) if settings.shard else settings.cache
     paths = [schema.store_path(cache, model.backbone.name, dataset) for model in models]
-    listing = list_dataset(dataset, settings.videos or Path("data", dataset), settings.lists)
+    listing = list_dataset(dataset, settings.videos or Path("data", dataset), settings.lists, settings.label_map)
     for line in listing.notes:
         note(line)
     for model in models:

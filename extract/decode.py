@@ -10,6 +10,7 @@ import av
 from PIL import Image, ImageOps
 
 from gil.extract.backbones import Preprocessing
+from gil.extract.faults import raise_if_machine_fault
 from gil.extract.frames import ClipError, Picture, Pixels, check_size
 from gil.extract.packets import Packets, read_packets
 from gil.extract.sampling import Sample, Times, frames_between
@@ -31,6 +32,7 @@ class Decoded:
     pixels: Sequence[Pixels] = ()  # [views * frames, size, size, 3] for each backbone; none if the clip failed
     checksum: str = ""
     error: str = ""
+    note: str = ""  # what the user should hear of a clip that was read
 
 
 def decode_clip(request: Request) -> Decoded:
@@ -49,6 +51,8 @@ def decode_clip(request: Request) -> Decoded:
 
 
 def explain_fault(error: Exception) -> str:
+    """Raises a MachineError for what is not the clip's fault."""
+    raise_if_machine_fault(error)
     return str(error) if isinstance(error, ClipError) else f"unreadable: {getattr(error, 'strerror', None) or error}"
 
 
@@ -128,5 +132,6 @@ def _read_images(source: Source, preprocessings: tuple[Preprocessing, ...]) -> l
                     image.draft(None, (1, 1))
                     image.load()
         except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+            raise_if_machine_fault(error)
             raise ClipError(f"damaged: {file.name} does not decode") from error
     return sample.stack()

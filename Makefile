@@ -2,14 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 # Passed through the environment, so that spaces and quotes in a path stay text.
 export VIDEOS
+# With GIL_TEST_DATA set, the tests on real clips and weights run too, and fail if those are missing.
+SELECTION := $(if $(GIL_TEST_DATA),-m '')
 
-.PHONY: install demo test lint
+.PHONY: install demo test test-oldest test-newest lock lint
 
 install: .venv/installed
 
-.venv/installed: pyproject.toml
+.venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
 demo: install
@@ -20,9 +22,21 @@ else
 	$(BIN)/gil-train --sample
 endif
 
-# With GIL_TEST_DATA set, the tests on real clips and weights run too, and fail if those are missing.
 test: install
-	$(BIN)/pytest $(if $(GIL_TEST_DATA),-m '')
+	$(BIN)/pytest $(SELECTION)
+
+# The same tests at either end of the ranges in pyproject.toml, each in a new environment under build/.
+test-oldest: RESOLUTION := lowest-direct
+test-newest: RESOLUTION := highest
+test-oldest test-newest: install
+	$(BIN)/uv venv --quiet --clear --seed --python $(BIN)/python build/$@
+	$(BIN)/uv pip install --quiet --python build/$@ --resolution $(RESOLUTION) --editable '.[dev]'
+	build/$@/bin/pytest $(SELECTION)
+
+# Brings constraints.txt in line with pyproject.toml. With UPGRADE=--upgrade, it moves to the newest versions.
+lock:
+	$(BIN)/uv pip compile --quiet pyproject.toml --extra dev --universal --python-version 3.11 --no-annotate \
+		--custom-compile-command 'make lock' --output-file constraints.txt $(UPGRADE)
 
 # mypy cannot follow an editable install's folder mapping, so it is shown the same mapping as links.
 lint: install

@@ -8,20 +8,23 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, TypeVar
 
 import typer
 from rich import box
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 from rich.table import Column, Table
+from typer.core import TyperCommand
 
 from gil.cache_format.errors import GilError, InputError
+from gil.cli.repeats import refuse_repeats
 
 # Without markup, a class called "[red]" is printed as it is.
 console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 _errors = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 _PLAIN_LINE_EVERY_SECONDS = 30
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 class Precision(StrEnum):
@@ -55,10 +58,20 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 DeviceOption = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
 
 
+class _Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        with clear_errors():
+            refuse_repeats(self, ctx, args)
+        return super().parse_args(ctx, args)
+
+
+class _App(typer.Typer):
+    def command(self, *arguments: Any, **settings: Any) -> Callable[[_Function], _Function]:
+        return super().command(*arguments, cls=_Command, **settings)
+
+
 def create_app(summary: str | None = None) -> typer.Typer:
-    return typer.Typer(
-        help=summary, add_completion=False, pretty_exceptions_enable=False, no_args_is_help=bool(summary)
-    )
+    return _App(help=summary, add_completion=False, pretty_exceptions_enable=False, no_args_is_help=bool(summary))
 
 
 def spare_garbage_collection() -> None:
@@ -76,7 +89,12 @@ def prepare_for_training() -> None:
 def parse_changes(changes: list[str] | None) -> dict[str, str]:
     if bare := [change for change in changes or () if "=" not in change]:
         raise InputError(f"--set {bare[0]} has no value. Write --set NAME=VALUE.")
-    return dict(change.split("=", 1) for change in changes or ())
+    parsed: dict[str, str] = {}
+    for change in changes or ():
+        name, value = change.split("=", 1)
+        if parsed.setdefault(name, value) != value:
+            raise InputError(f"--set gives {name} both {parsed[name]} and {value}. Run the command for each.")
+    return parsed
 
 
 def print_table(header: Iterable[str], rows: Iterable[Iterable[str]]) -> None:

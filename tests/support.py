@@ -55,6 +55,15 @@ def refusal(command, *arguments):
     return result.stderr
 
 
+def with_options(arguments, *changes):
+    """`arguments`, with the options in `changes` put in the place of those of the same name."""
+    return [part for pair in (dict(pairs_of(arguments)) | dict(pairs_of(changes))).items() for part in pair]
+
+
+def pairs_of(arguments):
+    return zip(arguments[::2], arguments[1::2], strict=True)
+
+
 def train(*arguments, out="out"):
     run("train", *arguments, "--out", out, "--overwrite")
     with Path(out, "predictions.csv").open(encoding="utf-8", newline="") as file:

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import make_store, make_vectors, refusal, run, snapshot
+from support import make_store, make_vectors, refusal, run, snapshot, with_options
 
 from gil.cache_format.reader import Store
 
@@ -85,5 +85,7 @@ def test_nothing_is_overwritten_unasked():
     make_store("copy", **make_vectors(width=512, seed=1))
     before = snapshot("cache")
     assert "--overwrite" in refusal("cache", "import", "first.npz", *INTO)
-    assert "cannot be a dataset name" in refusal("cache", "import", "first.npz", *INTO, "--dataset", "../out")
+    assert "cannot be a dataset name" in refusal(
+        "cache", "import", "first.npz", *with_options(INTO, "--dataset", "../out")
+    )
     assert snapshot("cache") == before

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from random_weights import save_random_weights
-from support import contents, refusal, run, serve, snapshot, write_video
+from support import contents, refusal, run, serve, snapshot, with_options, write_video
 
 from gil.cache_format.reader import Store
 from gil.extract import pipeline, pretrained
@@ -119,8 +119,8 @@ def test_refusals_damage_nothing(options, tmp_path):
     write_video(Path("elsewhere/kick/1.mp4"), seed=99)
     Path("empty").mkdir()
     assert "weights_sha256 is" in refusal("extract", *options[:4], "--weights", other_weights)
+    assert "more --weights than backbones" in refusal("extract", *options, "--weights", other_weights)
     for change, message in (
-        (("--weights", other_weights), "more --weights than backbones"),
         (("--videos", "elsewhere"), "--prune"),
         (("--videos", "nowhere"), "no folder nowhere"),
         (("--videos", "empty"), "no videos in empty"),
@@ -129,9 +129,9 @@ def test_refusals_damage_nothing(options, tmp_path):
         (("--device", "cuda:99"), "no device"),
         (("--dataset", "kinetics400"), "has a class of kinetics400"),
     ):
-        assert message in refusal("extract", *options, *change)
+        assert message in refusal("extract", *with_options(options, *change))
     assert snapshot("cache") == before
-    assert "8 removed" in run("extract", *options, "--videos", "elsewhere", "--prune")
+    assert "8 removed" in run("extract", *with_options(options, "--videos", "elsewhere"), "--prune")
 
 
 def test_a_missing_dataset_says_where_to_get_it():

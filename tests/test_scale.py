@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 from random_weights import save_random_weights
-from support import SMALL, contents, kill, refusal, run, snapshot, write_video
+from support import SMALL, contents, kill, refusal, run, snapshot, with_options, write_video
 
 from gil.extract.backbones import BACKBONES
 from gil.extract.pipeline import ExtractSettings, extract
@@ -35,7 +35,7 @@ def test_merging_keeps_what_the_cache_had_and_refuses_other_weights(options, vid
     run("extract", *options)
     Path("more").mkdir()
     Path("wave").rename("more/wave")
-    run("extract", *options, "--videos", "more", "--cache", "second")
+    run("extract", *with_options(options, "--videos", "more"), "--cache", "second")
     other = save_random_weights(BACKBONES["xclip-b32"], tmp_path / "other", seed=1)
     run("extract", "--dataset", "own", "--videos", "more", "--cache", "foreign", "--weights", other)
     before = snapshot("cache")

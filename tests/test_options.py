@@ -1,0 +1,29 @@
+import pytest
+from support import COMMANDS, make_store, make_vectors, refusal, run
+from typer.main import get_command
+
+
+def list_single_options():
+    for name, app in COMMANDS.items():
+        top = get_command(app)
+        for verb, command in getattr(top, "commands", {"": top}).items():
+            for param in command.params:
+                if param.param_type_name == "option" and not param.multiple and not param.is_flag:
+                    yield [name, *verb.split()], param.opts[0]
+
+
+def test_no_command_drops_a_repeated_option():
+    options = list(list_single_options())
+    assert (["cache", "export"], "--dataset") in options
+    for command, option in options:
+        assert f"{option} takes one value, and was given 1 and 2" in refusal(*command, option, "1", f"{option}=2")
+
+
+def test_the_same_value_twice_is_no_conflict():
+    make_store(**make_vectors())
+    assert "120 done" in run("cache", "info", "--dataset", "toy", "--dataset", "toy")
+
+
+@pytest.mark.parametrize("command", [["train"], ["bench", "tables"]])
+def test_a_setting_is_not_given_two_values(command):
+    assert "hidden both 8 and 16" in refusal(*command, "--sample", "--set", "hidden=8", "--set", "hidden=16")

@@ -9,8 +9,7 @@ from torch import Tensor
 
 from gil.extract.blocks import Engine, Layer, LayerSpec
 from gil.extract.encoder import DTYPES
-from gil.extract.float_layers import CPU, FloatLayer
-from gil.extract.int8_layers import Int8Product
+from gil.extract.float_layers import CPU, create_float_engine
 from gil.extract.lanes import Lanes
 from gil.extract.lazy_model import LazyModel
 
@@ -43,10 +42,13 @@ def measure_product_rate(precision: str, device: str) -> float:
         rows, weight = 400 if device.type == "cpu" else 50_000, torch.rand(_OUTPUTS, _INPUTS)
         product: Callable[[Tensor], Tensor]
         if precision == "int8":
+            from gil.extract.int8_layers import Int8Product  # it needs Numba, as no other precision does
+
             product, dtype = Int8Product((100 * weight).to(torch.int8), torch.ones(_OUTPUTS)), torch.uint8
         else:
             dtype = DTYPES[precision]
-            product = FloatLayer(LayerSpec("", weight, torch.zeros(_OUTPUTS), bulk=True), device, dtype)
+            spec = LayerSpec("", weight, torch.zeros(_OUTPUTS), bulk=True)
+            product = create_float_engine(device, dtype).create_layer(spec)
         inputs = torch.randint(100, (rows, _INPUTS), device=device).to(dtype)
         product(inputs)
         started, count = time.perf_counter(), 0

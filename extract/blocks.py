@@ -13,6 +13,7 @@ from gil.extract.checkpoints import Checkpoint
 _QUICK_GELU = 1.702  # quick_gelu(x) = silu(1.702 x) / 1.702
 
 Layer = Callable[[Tensor], Tensor]
+Activation = Literal["silu", "gelu"] | None  # GELU by the tanh approximation
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class LayerSpec:
     weight: Tensor  # [outputs, inputs]
     bias: Tensor
     norm: Norm | None = None
-    activation: Literal["silu", "gelu"] | None = None  # GELU by the tanh approximation
+    activation: Activation = None
     bulk: bool = False  # takes enough of the time to be worth quantising
 
 

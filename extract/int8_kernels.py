@@ -4,7 +4,8 @@ As separate torch operations they took nearly half as long as the products. Numb
 machine, in a few seconds and without a C compiler, and keeps the result.
 """
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numba
 import numpy as np
@@ -13,10 +14,17 @@ from numpy import float32, int32
 from numpy.typing import NDArray
 
 Floats = NDArray[float32]
+Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 # x * sigmoid(a x + b x^3): a and b
 ACTIVATIONS = {None: (0.0, 0.0), "silu": (1.0, 0.0), "gelu": (1.5957691216, 0.0713548163)}
 
-_compiled = numba.njit(nogil=True, cache=True, fastmath=True, error_model="numpy")
+
+def _compiled(kernel: Kernel) -> Kernel:
+    options: dict[str, Any] = {"nogil": True, "fastmath": True, "error_model": "numpy"}
+    try:
+        return numba.njit(cache=True, **options)(kernel)
+    except RuntimeError:  # Numba has no folder to write to, so each run compiles
+        return numba.njit(**options)(kernel)
 
 
 def _bitcast(_typing: Any, value: Any) -> Any:

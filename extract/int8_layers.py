@@ -16,7 +16,7 @@ from torch.nn.functional import layer_norm
 
 from gil.cache_format.files import written_aside
 from gil.extract.blocks import Engine, Layer, LayerSpec
-from gil.extract.float_layers import CPU, FloatLayer
+from gil.extract.float_layers import CPU, create_float_engine
 from gil.extract.frames import Pixels
 from gil.extract.int8_kernels import ACTIVATIONS, measure_columns, quantise, restore, round_weights
 from gil.extract.pretrained import Pretrained
@@ -32,17 +32,21 @@ def create_int8_engine(calibration: Calibration) -> Engine:
     # title card to cosine 0.985 with X-CLIP, and to 0.75 with SigLIP.
     sizes = {name: statistics[1].max().item() for name, statistics in calibration.items() if name.endswith("fc2")}
     sensitive = {name for name, size in sizes.items() if size >= min(_HUGE, max(sizes.values()))}
+    floats = create_float_engine()
 
     def create_layer(spec: LayerSpec) -> Layer:
         if spec.bulk and spec.name not in sensitive:
             return Int8Layer(spec, *calibration[spec.name])
-        return FloatLayer(spec)
+        return floats.create_layer(spec)
 
     return Engine(CPU, torch.float32, create_layer)
 
 
 class Int8Product:
-    """uint8 inputs, in which 128 stands for zero, times whole-number weights with a scale for each row."""
+    """uint8 inputs, in which 128 stands for zero, times whole-number weights with a scale for each row.
+
+    torch has no public operator for it. Where these fail, the encoder steps down to a floating-point precision.
+    """
 
     def __init__(self, weight: Tensor, row_scale: Tensor) -> None:
         packed = torch.ops.onednn.qlinear_prepack(weight, [400, weight.shape[1]])
@@ -107,9 +111,10 @@ def save_calibration(file: Path, calibration: Calibration, weights_sha256: str) 
 
 def measure_calibration(pretrained: Pretrained, clips: Iterable[Pixels]) -> Calibration:
     seen: dict[str, list[Tensor]] = defaultdict(list)
+    floats = create_float_engine()
 
     def create_layer(spec: LayerSpec) -> Layer:
-        layer = FloatLayer(spec)
+        layer = floats.create_layer(spec)
 
         def watched(inputs: Tensor) -> Tensor:
             x = (layer_norm(inputs, inputs.shape[-1:], eps=spec.norm.epsilon) if spec.norm else inputs).flatten(0, -2)

@@ -4,7 +4,7 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -19,8 +19,8 @@ from gil.extract.sources import Source
 from gil.extract.workers import DecoderPool
 
 if TYPE_CHECKING:
-    from gil.extract.encoder import Encoded, Encoder
-    from gil.extract.lanes import Lanes
+    from gil.extract.encoder import Encoded
+    from gil.extract.fallback import Encoders, Result
 
 T = TypeVar("T")
 _DECODED_BYTES = 300 * 10**6  # enough to keep the decoders busy while the model loads
@@ -52,6 +52,7 @@ class Outcome:
     checksum: str = ""
     vectors: dict[str, Vectors] = field(default_factory=dict)  # none if the clip failed
     run: dict[str, Any] = field(default_factory=dict)  # how it was encoded
+    note: str = ""  # what the user should hear of a clip that was read
 
 
 class Extractor:
@@ -70,8 +71,7 @@ class Extractor:
         self._pool = DecoderPool(machine.clip_timeout)
         self._threads = ThreadPoolExecutor(self._workers)  # it starts them only as they are needed
         self._lock = threading.Lock()
-        self._lanes: Lanes | None = None
-        self._encoders: dict[int, Encoder] = {}
+        self._encoders: Encoders | None = None
         self._clip_pixels = sum(each.sampled * each.size**2 for each in self._preprocessings)
 
     def run(self, tasks: Iterable[Task]) -> Iterator[list[Outcome]]:
@@ -83,8 +83,8 @@ class Extractor:
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
         self._pool.close()
-        if self._lanes:
-            self._lanes.close()
+        if self._encoders:
+            self._encoders.close()
 
     def _decode(self, task: Task) -> tuple[Task, Decoded]:
         wanted = tuple(self._preprocessings[model] for model in task.rows)
@@ -92,48 +92,48 @@ class Extractor:
 
     def encode(self, clips: Iterator[tuple[Task, Decoded]]) -> Iterator[list[Outcome]]:
         """The second half of `run`, for clips that are decoded already."""
-        from gil.extract.lanes import Lanes
+        from gil.extract.fallback import Encoders
 
         with self._lock:
-            self._lanes = lanes = self._lanes or Lanes(self._machine.device, self._cores)
-
-        def submit(batch: list[tuple[Task, Decoded]]) -> tuple[Any, dict[int, "Future[list[Encoded]]"]]:
-            pixels: dict[int, list[Pixels]] = {}
-            for task, decoded in batch:
-                for model, of_model in zip(task.rows, decoded.pixels, strict=False):
-                    pixels.setdefault(model, []).append(of_model)
-            return batch, {
-                model: self._get_encoder(model, lanes, each[0]).submit(each) for model, each in pixels.items()
-            }
-
-        batches = iter(lambda: list(islice(clips, lanes.batch_size(self._clip_pixels))), [])
-        for batch, futures in _ahead(map(submit, batches), 2 * lanes.count):
-            encoded = {model: iter(future.result()) for model, future in futures.items()}
+            self._encoders = encoders = self._encoders or Encoders(
+                self._models, self._machine.device, self._machine.precision, self._note, self._cores
+            )
+        waiting: deque[tuple[list[tuple[Task, Decoded]], dict[int, Iterator[Result]]]] = deque()
+        while True:
+            # The lanes are asked each time, since they change when a GPU fails.
+            while len(waiting) <= 2 * encoders.lanes.count:
+                if not (batch := list(islice(clips, encoders.lanes.batch_size(self._clip_pixels)))):
+                    break
+                waiting.append(
+                    (batch, {model: encoders.submit(model, each) for model, each in _group_by_model(batch).items()})
+                )
+            if not waiting:
+                return
+            batch, results = waiting.popleft()
             for task, decoded in batch:
                 yield [
                     Outcome(model, row, decoded.error)
                     if decoded.error
-                    else self._judge(model, row, decoded.checksum, next(encoded[model]))
+                    else self._judge(model, row, decoded, *next(results[model]))
                     for model, row in task.rows.items()
                 ]
 
-    def _get_encoder(self, model: int, lanes: "Lanes", clip: Pixels) -> "Encoder":
-        """It is set up on the first clip that decodes, which its precision is checked on."""
-        from gil.extract.encoder import Encoder
-
-        with self._lock:
-            if model not in self._encoders:
-                self._encoders[model] = Encoder(self._models[model], lanes, clip, self._machine.precision, self._note)
-            return self._encoders[model]
-
-    def _judge(self, model: int, row: int, checksum: str, vectors: "Encoded") -> Outcome:
-        run = self._encoders[model].run
+    def _judge(self, model: int, row: int, decoded: Decoded, vectors: "Encoded", run: dict[str, Any]) -> Outcome:
         # All but the video vector are stored in half precision. NaN fails the comparison too.
         if all(
             np.abs(each).max() < np.finfo(np.float16 if each.ndim > 1 else each.dtype).max for each in vectors.values()
         ):
-            return Outcome(model, row, checksum=checksum, vectors=vectors, run=run)
+            return Outcome(model, row, checksum=decoded.checksum, vectors=vectors, run=run, note=decoded.note)
         return Outcome(model, row, f"not finite in {run['precision']}: use --precision fp32 --retry-failed")
+
+
+def _group_by_model(batch: list[tuple[Task, Decoded]]) -> dict[int, list[Pixels]]:
+    """The clips that each model is to encode."""
+    pixels: dict[int, list[Pixels]] = {}
+    for task, decoded in batch:
+        for model, of_model in zip(task.rows, decoded.pixels, strict=False):
+            pixels.setdefault(model, []).append(of_model)
+    return pixels
 
 
 def _count_cores() -> int:

@@ -94,6 +94,11 @@ def _save_florence(_, folder):
     (folder / "config.json").write_text("{}")
 
 
+def make_clips(count=3, frames=8):
+    blocks = np.random.default_rng(0).integers(256, size=(count, frames, 14, 14, 3), dtype=np.uint8)
+    return list(blocks.repeat(16, 2).repeat(16, 3))
+
+
 def standardise(pixels, preprocessing):
     frames = (torch.tensor(pixels) / 255 - torch.tensor(preprocessing.mean)) / torch.tensor(preprocessing.std)
     return frames.movedim(-1, -3)

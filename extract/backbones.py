@@ -43,6 +43,8 @@ class Backbone:
     patch: int | None = None
     revision: str = "main"
     has_text_tower: bool = True
+    file: str = ""  # of the weights, if it is not the family's usual one
+    architecture: str = ""  # what timm or open_clip builds for weights that have no configuration of their own
 
     def describe(self, weights_sha256: str) -> dict[str, Any]:
         """What must be equal for two vectors to share a store, as JSON values."""
@@ -51,6 +53,7 @@ class Backbone:
             "weights_sha256": weights_sha256,
             "sampling": "floor((i + 0.5) * N / frames)",
             **self.preprocessing.describe(),
+            **({"architecture": self.architecture} if self.architecture else {}),
         }
 
 
@@ -71,7 +74,15 @@ BACKBONES = {
             patch=32,
             revision="a2e27a78a2b5d802e894b8a1ef14f3a8ce490963",
         ),
-        Backbone("xclip-b16", "xclip", "microsoft/xclip-base-patch16", _XCLIP, width=512, patch=16),
+        Backbone(
+            "xclip-b16",
+            "xclip",
+            "microsoft/xclip-base-patch16",
+            _XCLIP,
+            width=512,
+            patch=16,
+            revision="d6184e3fd8780d04c85d0f1eabe5f94bf44d98f6",
+        ),
         Backbone(
             "xclip-b16-zero-shot",
             "xclip",
@@ -79,8 +90,17 @@ BACKBONES = {
             Preprocessing("bilinear", "floor", *IMAGENET, frames=32),
             width=512,
             patch=16,
+            revision="6746d6a5202bf24300cd9bf36f457f174483d41b",
         ),
-        Backbone("xclip-l14", "xclip", "microsoft/xclip-large-patch14", _XCLIP, width=768, patch=14),
+        Backbone(
+            "xclip-l14",
+            "xclip",
+            "microsoft/xclip-large-patch14",
+            _XCLIP,
+            width=768,
+            patch=14,
+            revision="a9dd1429a16cf305df2aaea232d5e8dceba1c675",
+        ),
         Backbone(
             "clip-b32",
             "clip",
@@ -112,8 +132,10 @@ BACKBONES = {
             "florence2-b",
             "florence",
             "microsoft/Florence-2-base",
+            # timm's centre crop. Microsoft's processor squashes the whole frame, and so distorts people.
             Preprocessing("bicubic", "nearest", *IMAGENET, frames=4, size=768, crop_share=0.95),
             width=1024,
+            revision="5ca5edf5bd017b9919c05d08aebef5e4c7ac3bac",
             has_text_tower=False,
         ),
         Backbone(

@@ -58,9 +58,13 @@ class LazyModel:
 
     @cached_property
     def text_tower(self) -> TextEncoder:
-        if self.backbone.has_text_tower:
-            return self.pretrained.create_text_tower()
-        return LazyModel(STAND_IN_TEXT_TOWER).text_tower
+        if not self.backbone.has_text_tower:
+            return LazyModel(STAND_IN_TEXT_TOWER).text_tower
+        pretrained = self.pretrained
+        from gil.extract.load_failures import explaining_failure
+
+        with explaining_failure(self.backbone, self.weights):
+            return pretrained.create_text_tower()
 
     def forget_text_tower(self) -> None:
         """Frees its memory."""

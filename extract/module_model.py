@@ -57,4 +57,7 @@ class FrameByFrame(nn.Module):
     def forward(self, clips: Tensor) -> Tensor:
         frames = clips.flatten(0, 1)
         at_once = max(_CPU_PIXELS // frames[0, 0].numel(), 1) if frames.is_cpu else len(frames)
-        return torch.cat([self.image_model(part) for part in frames.split(at_once)]).unflatten(0, clips.shape[:2])
+        vectors = torch.cat([self.image_model(part) for part in frames.split(at_once)])
+        if vectors.ndim == 3:  # the encoder of a language model gives [frames, tokens, width]
+            vectors = vectors.mean(1)
+        return vectors.unflatten(0, clips.shape[:2])

@@ -1,17 +1,16 @@
 """A loaded backbone, whichever library or checkpoint it comes from."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Protocol
 
 from torch import Tensor
 
-from gil.cache_format.errors import GilError, WeightsError, first_line
 from gil.cache_format.schema import FEATURES, FRAME_FEATURES, PATCH_FEATURES, Shapes
 from gil.extract.backbones import Backbone
 from gil.extract.blocks import Engine
 from gil.extract.checkpoints import Checkpoint, read_checkpoint
 from gil.extract.class_texts import TextEncoder
+from gil.extract.load_failures import explaining_failure
 from gil.extract.text_tower import TextTower
 from gil.extract.tower import Tower
 from gil.extract.weights import Weights
@@ -48,8 +47,7 @@ class _OwnTowers:
         return Tower(self._checkpoint, engine, self._patch_tokens)
 
     def create_text_tower(self) -> TextEncoder:
-        with _blaming_files(self.backbone, self._checkpoint.file.parent):
-            return TextTower(self._checkpoint)
+        return TextTower(self._checkpoint)
 
 
 def load_pretrained(backbone: Backbone, weights: Weights, patch_tokens: bool = False) -> Pretrained:
@@ -57,22 +55,9 @@ def load_pretrained(backbone: Backbone, weights: Weights, patch_tokens: bool = F
         from gil.extract.own_encoder import load_own_encoder
 
         return load_own_encoder(backbone)
-    with _blaming_files(backbone, weights.folder):
+    with explaining_failure(backbone, weights):
         if backbone.family in ("florence", "timm", "open_clip"):
             from gil.extract.library_models import load_library_model
 
             return load_library_model(backbone, weights)
         return _OwnTowers(read_checkpoint(backbone, weights), patch_tokens)
-
-
-@contextmanager
-def _blaming_files(backbone: Backbone, folder: object) -> Iterator[None]:
-    try:
-        yield
-    except (GilError, ImportError):
-        raise
-    except Exception as error:  # each library has errors of its own for a cut or foreign file
-        raise WeightsError(
-            f"The files in {folder} do not load as {backbone.name} ({first_line(error)}). "
-            f"Download them again from {backbone.repository}."
-        ) from error

@@ -1,10 +1,12 @@
-"""Finding a backbone's files, on the Hugging Face hub or in a local folder."""
+"""Finding a backbone's files, on the Hugging Face hub, at an address or in a local folder."""
 
+import errno
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from gil.cache_format.errors import WeightsError, first_line
-from gil.cache_format.files import file_checksum
+from gil.cache_format.files import file_checksum, user_folder
 from gil.extract.backbones import Backbone
 from gil.extract.memo import remembered
 
@@ -19,41 +21,70 @@ _FILES = {
     "clip": _OPEN_CLIP,
     "open_clip": _OPEN_CLIP,
 }
+_CANNOT_WRITE = (errno.EACCES, errno.EROFS, errno.ENOSPC, errno.EDQUOT, errno.ENOTDIR, errno.EEXIST)
 
 
 @dataclass(frozen=True)
 class Weights:
     file: Path
-    config: Path
+    config: Path  # `file` itself if there is no other
     sha256: str
-    origin: str  # `repository@commit`, or a kind of local file
+    origin: str  # `repository@commit`, a file's address, or a kind of local file
 
     @property
     def folder(self) -> Path:
         return self.file.parent
 
     @property
+    def has_config(self) -> bool:
+        return self.config != self.file
+
+    @property
     def is_local(self) -> bool:
-        return "@" not in self.origin
+        return self.origin.startswith("local ")
 
 
 def find_weights(backbone: Backbone, place: Path | None = None) -> Weights:
-    """The files at `place`, or else those of the hub, which are downloaded on first use."""
-    if backbone.family not in _FILES:  # a single checkpoint, which is not on the hub
-        if not place or not place.is_file():
-            raise WeightsError(
-                f"{backbone.name} needs its authors' checkpoint. Download it by the link at {backbone.repository}, "
-                "and give that file as --weights."
-            )
+    """The files at `place`, or else the published ones, which are downloaded on first use."""
+    is_one_file = backbone.family not in _FILES or _is_address(backbone.repository)
+    if place and place.is_file() and (is_one_file or backbone.architecture):
         return Weights(place, place, _remembered_checksum(place), "local file")
-    candidates, (config, *_) = _FILES[backbone.family]
-    folder = place or _download(backbone)
-    file = next((folder / name for name in candidates if (folder / name).is_file()), folder / candidates[0])
-    for needed in (file, folder / config):
+    if backbone.family not in _FILES:
+        raise WeightsError(
+            f"{backbone.name} needs its authors' checkpoint. Download it by the link at {backbone.repository}, "
+            "and give that file as --weights."
+        )
+    if is_one_file and not place:
+        file = _download(backbone, _fetch_file)
+        return Weights(file, file, _remembered_checksum(file), backbone.repository)
+    folder = place or _download(backbone, _fetch_repository)
+    candidates = [folder / name for name in _list_candidates(backbone)]
+    file = next((each for each in candidates if each.is_file()), candidates[0])
+    config = folder / _FILES[backbone.family][1][0]
+    if backbone.architecture and not config.is_file():
+        config = file
+    for needed in (file, config):
         if not needed.is_file():
             raise WeightsError(f"There is no file {needed}. --weights takes a copy of {_page(backbone)}.")
     origin = "local folder" if place else f"{backbone.repository}@{folder.name}"
-    return Weights(file, folder / config, _remembered_checksum(file), origin)
+    return Weights(file, config, _remembered_checksum(file), origin)
+
+
+def list_files(backbone: Backbone, weights: Weights) -> list[Path]:
+    """All that loading reads."""
+    if not weights.has_config:
+        return [weights.file]
+    return [weights.file, *(weights.folder / name for name in _FILES[backbone.family][1])]
+
+
+def _list_candidates(backbone: Backbone) -> list[str]:
+    """The names that the weights' file may have, best first. The libraries prefer a safetensors twin too."""
+    usual = list(_FILES[backbone.family][0])
+    if _is_address(backbone.repository):
+        return [*usual, backbone.repository.rpartition("/")[2]]
+    if backbone.file:
+        return list(dict.fromkeys([f"{Path(backbone.file).stem}.safetensors", backbone.file, *usual]))
+    return usual
 
 
 def _remembered_checksum(file: Path) -> str:
@@ -62,36 +93,66 @@ def _remembered_checksum(file: Path) -> str:
     return remembered(key, lambda: file_checksum(file))
 
 
-def _download(backbone: Backbone) -> Path:
+def _download(backbone: Backbone, fetch: Callable[[Backbone], Path]) -> Path:
+    try:
+        return fetch(backbone)
+    except Exception as error:  # the hub passes on the errors of whichever HTTP client it uses
+        remedy = "Check the connection"
+        if isinstance(error, OSError) and error.errno in _CANNOT_WRITE:
+            remedy = f"Set {'GIL_HOME' if fetch is _fetch_file else 'HF_HOME'} to a folder that can take them"
+        raise WeightsError(
+            f"The weights of {backbone.name} could not be downloaded ({first_line(error.__cause__ or error)}). "
+            f"{remedy}, or copy {_page(backbone)} into a folder and give it as --weights."
+        ) from error
+
+
+def _fetch_file(backbone: Backbone) -> Path:
+    import pooch
+
+    pooch.get_logger().setLevel("WARNING")
+    return Path(pooch.retrieve(backbone.repository, None, path=user_folder() / "weights"))
+
+
+def _fetch_repository(backbone: Backbone) -> Path:
+    """The folder of the files, which is named after their commit."""
     import huggingface_hub as hub
     from huggingface_hub.errors import RemoteEntryNotFoundError
 
-    def fetch(name: str, revision: str) -> Path:
-        # A copy on the disk wins: it works offline, and a moving branch cannot change a half-made cache.
+    def fetch(name: str, revision: str, is_needed: bool = True) -> Path | None:
+        # What the disk knows wins: it works offline, and a moving branch cannot change a half-made cache.
         cached = hub.try_to_load_from_cache(backbone.repository, name, revision=revision)
-        return Path(
-            cached if isinstance(cached, str) else hub.hf_hub_download(backbone.repository, name, revision=revision)
-        )
+        if isinstance(cached, str):
+            return Path(cached)
+        if cached is not None and not is_needed:  # the repository is known to lack it
+            return None
+        try:
+            return Path(hub.hf_hub_download(backbone.repository, name, revision=revision))
+        except RemoteEntryNotFoundError:
+            if is_needed:
+                raise
+            return None
 
-    (preferred, fallback), (config, *others) = _FILES[backbone.family]
     hub.logging.set_verbosity_error()
-    try:
-        folder = fetch(config, backbone.revision).parent  # named after the commit
-        for name in others:
-            fetch(name, folder.name)
-        if not (folder / fallback).exists():
-            try:
-                fetch(preferred, folder.name)
-            except RemoteEntryNotFoundError:
-                fetch(fallback, folder.name)
-    except Exception as error:  # the hub passes on the errors of whichever HTTP client it uses
-        cause = first_line(error.__cause__ or error)
-        raise WeightsError(
-            f"The weights of {backbone.name} could not be downloaded ({cause}). Check the connection, "
-            f"or copy {_page(backbone)} into a folder and give it as --weights."
-        ) from error
-    return folder
+    revision = backbone.revision
+    for name in _FILES[backbone.family][1]:
+        if file := fetch(name, revision, is_needed=not backbone.architecture):
+            revision = file.parent.name
+    candidates = _list_candidates(backbone)
+    # A file that is on the disk is not replaced by a better one, whose checksum no store would know.
+    on_disk = [
+        name
+        for name in candidates
+        if isinstance(hub.try_to_load_from_cache(backbone.repository, name, revision=revision), str)
+    ]
+    for name in on_disk or candidates:
+        if file := fetch(name, revision, is_needed=False):
+            return file.parent
+    raise FileNotFoundError(f"it has none of {', '.join(candidates)}")
+
+
+def _is_address(repository: str) -> bool:
+    return "://" in repository
 
 
 def _page(backbone: Backbone) -> str:
-    return f"https://huggingface.co/{backbone.repository}"
+    return backbone.repository if _is_address(backbone.repository) else f"https://huggingface.co/{backbone.repository}"

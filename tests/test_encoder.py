@@ -6,7 +6,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from random_weights import encode_with_library, save_random_weights
+from random_weights import encode_with_library, make_clips, save_random_weights
 from support import cosines
 
 from gil.cache_format.errors import GilError, WeightsError
@@ -20,11 +20,6 @@ from gil.extract.lazy_model import LazyModel
 
 XCLIP = BACKBONES["xclip-b32"]
 WITH_A_LIBRARY = [name for name, backbone in BACKBONES.items() if backbone.family in ("xclip", "clip", "siglip")]
-
-
-def make_clips(count=3, frames=8):
-    blocks = np.random.default_rng(0).integers(256, size=(count, frames, 14, 14, 3), dtype=np.uint8)
-    return list(blocks.repeat(16, 2).repeat(16, 3))
 
 
 @pytest.fixture
@@ -131,7 +126,7 @@ def test_weights_of_another_shape_are_refused(weights, tmp_path):
         load("xclip-b16-zero-shot", weights)
     with pytest.raises(WeightsError, match="no file"):
         load("clip-b32", weights)
-    with pytest.raises(WeightsError, match="they lack"):
+    with pytest.raises(WeightsError, match=r"are whole, but .* they lack"):
         load("florence2-b", weights)
     with pytest.raises(WeightsError, match="authors' checkpoint"):
         load("vita-clip-b16", Path("nowhere.pth"))

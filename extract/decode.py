@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from pathlib import Path
 
@@ -10,13 +10,15 @@ import av
 from PIL import Image, ImageOps
 
 from gil.extract.backbones import Preprocessing
+from gil.extract.clock import Frames, Timeline, Times
 from gil.extract.faults import raise_if_machine_fault
-from gil.extract.frames import ClipError, Picture, Pixels, check_size
-from gil.extract.packets import Packets, read_packets
-from gil.extract.sampling import Sample, Times, frames_between
-from gil.extract.sources import Source, Stamp
+from gil.extract.frames import ClipError, Picture, Pixels, check_size, lay_on_black
+from gil.extract.packets import Version, get_version, read_packets
+from gil.extract.sampling import Sample
+from gil.extract.sources import Source
 from gil.extract.video_frames import NotThisWay, decode_everything, read_with_decord, seek_frames
 
+# Pass each to `explain_fault`, which tells those of the machine from them.
 CLIP_FAULTS = (ClipError, av.FFmpegError, OSError)
 
 
@@ -38,11 +40,9 @@ class Decoded:
 def decode_clip(request: Request) -> Decoded:
     """Never raises for a bad file: the reason comes back as `error`."""
     try:
-        if (path := request.source.path).exists() and not (path.is_file() or path.is_dir()):
-            raise ClipError("unreadable: not a regular file")
         # The checksum comes last, to spare reading a huge file that is refused.
         before = request.source.stamp()
-        decoded = Decoded(_read(request), request.source.checksum())
+        decoded = replace(_read(request), checksum=request.source.checksum())
         if request.source.stamp() != before:
             raise ClipError("unreadable: it changed while it was being read")
         return decoded
@@ -58,59 +58,73 @@ def explain_fault(error: Exception) -> str:
 
 def read_frames(path: Path, preprocessing: Preprocessing) -> Pixels:
     """[views * frames, size, size, 3], sampled among the frames that a viewer sees."""
-    return _read(Request(Source(path), (preprocessing,)))[0]
+    return _read(Request(Source(path), (preprocessing,))).pixels[0]
 
 
 def count_frames(path: Path) -> int:
     """Of a video that can be read in full."""
-    read_packets(path)
-    return len(_decode_times(path, Source(path).stamp()))
+    return len(_decode_stamps(path, get_version(path)))
 
 
-def read_times(path: Path) -> Times:
+def read_stamps(path: Path) -> Times:
     """From the packets where they can be trusted, else by decoding."""
-    packets = _read_packets(path, stamp := Source(path).stamp())
-    if index := packets.index:
-        return (index.frames - index.frames[0]) * packets.time_base
-    return _decode_times(path, stamp)
+    packets = read_packets(path)
+    return packets.stamps if packets.index else _decode_stamps(path, get_version(path))
 
 
-def _read(request: Request) -> list[Pixels]:
+def read_timeline(path: Path) -> Timeline:
+    return _read_timeline(path, get_version(path))
+
+
+def _read(request: Request) -> Decoded:
     source, path = request.source, request.source.path
     if path.is_dir():
-        return _read_images(source, request.preprocessings)
-    packets = _read_packets(path, source.stamp())
+        return Decoded(_read_images(source, request.preprocessings))
+    note = read_packets(path).note
+    if source.is_whole:
+        return Decoded(_read_video(request, None), note=note)
+    timeline = read_timeline(path)
+    frames = timeline.frames_between(source.start, source.end)
+    if not (sample := Sample(frames, request.preprocessings)).numbers:
+        return Decoded(sample.stack(), note=f"is black: the video's picture begins at {timeline.times[0]:.1f} s")
+    return Decoded(_read_video(request, frames), note=note)
+
+
+def _read_video(request: Request, frames: Frames | None) -> list[Pixels]:
+    """Without `frames`, from all."""
+    path, packets = request.source.path, read_packets(request.source.path)
+    expected = range(max(packets.count, 1)) if frames is None else frames
     if packets.index:
-        frames = frames_between(read_times(path), source.start, source.end)
         ways = [partial(seek_frames, path, packets.index)]
-        if request.decoder == "decord" and source.is_whole:
+        if request.decoder == "decord" and frames is None:
             ways.insert(0, partial(read_with_decord, path, packets.count))
         for way in ways:
             with suppress(NotThisWay):
-                sample = Sample(frames, request.preprocessings)
+                sample = Sample(expected, request.preprocessings)
                 way(sample.numbers, sample.keep)
                 return sample.stack()
 
-    if source.is_whole:  # one pass serves if the packets are as many as the frames
-        sample = Sample(range(max(packets.count, 1)), request.preprocessings)
+    if frames is None:  # one pass serves if the packets are as many as the frames
+        sample = Sample(expected, request.preprocessings)
         frames = range(len(decode_everything(path, sample.numbers, sample.keep)))
         if len(frames) == packets.count:
             return sample.stack()
-    else:
-        frames = frames_between(_decode_times(path, source.stamp()), source.start, source.end)
+    elif packets.index:  # which did not hold
+        timeline = Timeline(_decode_stamps(path, get_version(path)), packets.clock)
+        frames = timeline.frames_between(request.source.start, request.source.end)
     sample = Sample(frames, request.preprocessings)
-    decode_everything(path, sample.numbers, sample.keep, most=frames.stop)
+    decode_everything(path, sample.numbers, sample.keep, most=max(frames[len(frames) - 1], 0) + 1)
     return sample.stack()
 
 
 # Both are kept for the next stretch of the same file.
 @lru_cache(maxsize=1)
-def _read_packets(path: Path, _stamp: Stamp) -> Packets:
-    return read_packets(path)
+def _read_timeline(path: Path, _version: Version) -> Timeline:
+    return Timeline(read_stamps(path), read_packets(path).clock)
 
 
 @lru_cache(maxsize=1)
-def _decode_times(path: Path, _stamp: Stamp) -> Times:
+def _decode_stamps(path: Path, _version: Version) -> Times:
     return decode_everything(path, (), lambda *_: None)
 
 
@@ -126,8 +140,11 @@ def _read_images(source: Source, preprocessings: tuple[Preprocessing, ...]) -> l
                 check_size(*image.size)
                 if number in sample.numbers:
                     eight_bit = image.point(lambda value: value / 257) if image.mode == "I;16" else image
-                    upright = ImageOps.exif_transpose(eight_bit).convert("RGB")
-                    sample.keep(number, Picture(upright, upright.size))
+                    upright = ImageOps.exif_transpose(eight_bit)
+                    shown = upright.convert("RGB")
+                    if upright.has_transparency_data:
+                        shown = lay_on_black(shown, upright.convert("RGBA").getchannel("A"))
+                    sample.keep(number, Picture(shown, shown.size))
                 else:  # only to know that it is whole, which JPEG can tell at an eighth of the size
                     image.draft(None, (1, 1))
                     image.load()

@@ -3,6 +3,8 @@
 import codecs
 import io
 import re
+import sys
+from collections.abc import Iterator
 from contextlib import suppress
 from enum import StrEnum
 from itertools import islice
@@ -11,12 +13,12 @@ from typing import IO, Any
 
 import av
 from av.container import InputContainer
-from av.stream import Disposition
+from av.stream import Disposition, Stream
 
 from gil.extract.faults import raise_if_machine_fault
 from gil.extract.frames import MOST_PIXELS
 
-_HEAD_BYTES = 4096
+HEAD_BYTES = 4096
 _MOST_BYTES = 32 * 2**20  # that are read to tell a file's kind
 _CONTROL_BYTE = re.compile(rb"[\x00-\x08\x0e-\x19\x1c-\x1f]")
 _PLAYLIST = re.compile(rb"\A\s*(#EXTM3U|ffconcat |\[playlist\]|v=0\s)|<(MPD|playlist|asx|smil)\b", re.IGNORECASE)
@@ -43,8 +45,8 @@ def kind_of(path: Path) -> Kind:
     try:
         if not path.is_file():
             return Kind.OTHER
-        with _RationedFile(path) as file:
-            head = file.read(_HEAD_BYTES)
+        with RationedFile(path, most=_MOST_BYTES) as file:
+            head = file.read(HEAD_BYTES)
             if kind := kind_by_head(head):
                 return kind
             file.seek(0)
@@ -71,9 +73,19 @@ def kind_by_head(head: bytes) -> Kind | None:
     return Kind.PLAYLIST if _PLAYLIST.search(head.removeprefix(codecs.BOM_UTF8)) else Kind.TEXT
 
 
-def open_container(file: IO[bytes]) -> InputContainer:
+def open_container(file: IO[bytes], is_padded: bool = False) -> InputContainer:
     """FFmpeg gets the open file and no protocol, so nothing that the file names can be opened."""
-    return av.open(file, "r", options={"protocol_whitelist": "none", "max_pixels": str(MOST_PIXELS)})
+    options = {"protocol_whitelist": "none", "max_pixels": str(MOST_PIXELS)}
+    if is_padded:  # the reader of transport streams would give up in the padding, with the last frame still in hand
+        options["resync_size"] = str(2**31 - 1)
+    return av.open(file, "r", options=options)
+
+
+def demux(container: InputContainer, *streams: Stream) -> Iterator[av.Packet[Any]]:
+    """The packets of these streams, or of all."""
+    # After the last one, PyAV may trip over a stream that began in the middle of the file.
+    with suppress(IndexError):
+        yield from container.demux(*streams)
 
 
 def list_video_tracks(container: InputContainer) -> list[av.VideoStream]:
@@ -81,17 +93,22 @@ def list_video_tracks(container: InputContainer) -> list[av.VideoStream]:
     return [stream for stream in container.streams.video if not stream.disposition & Disposition.attached_pic]
 
 
+def is_for_pictures(container: str) -> bool:
+    """Whether a format of FFmpeg's may hold a still or drawn text, which it would open as a video."""
+    return container in (*_ANIMATION_FORMATS, *_PICTURE_FORMATS, *_TEXT_ART_FORMATS) or container.endswith("_pipe")
+
+
 def _kind_of_container(container: InputContainer) -> Kind:
     name, tracks = container.format.name, list_video_tracks(container)
     if name in _TEXT_ART_FORMATS:
-        return Kind.OTHER
+        return Kind.TEXT
     if not tracks:
         has_sound = any(stream.cctx and stream.cctx.sample_rate for stream in container.streams.audio)
         return Kind.SOUND if has_sound else Kind.OTHER
     if name in _ANIMATION_FORMATS:
-        packets = (packet for packet in container.demux(tracks[0]) if packet.size)
+        packets = (packet for packet in demux(container, tracks[0]) if packet.size)
         return Kind.VIDEO if len(list(islice(packets, 2))) == 2 else Kind.STILL
-    if name in _PICTURE_FORMATS or name.endswith("_pipe"):
+    if is_for_pictures(name):
         return Kind.VIDEO if _is_run_of_pictures(container, tracks[0]) else Kind.STILL
     # Any bytes may look a little like a raw stream, but then they give no size of frame.
     is_raw = av.format.Flags.no_timestamps.value & container.format.flags or name in ("h264", "hevc", "m4v")
@@ -101,19 +118,21 @@ def _kind_of_container(container: InputContainer) -> Kind:
 def _is_run_of_pictures(container: InputContainer, track: av.VideoStream) -> bool:
     """As in Motion JPEG. A photo may carry a second view, or previews and maps of other sizes."""
     with suppress(av.InvalidDataError):
-        packets = list(islice((packet for packet in container.demux(track) if packet.size), 3))
+        packets = list(islice((packet for packet in demux(container, track) if packet.size), 3))
         if len(packets) == 3 and track.cctx:
             sizes = [(frame.width, frame.height) for packet in packets for frame in packet.decode()]
             return len(sizes) == 3 and len(set(sizes)) == 1
     return False
 
 
-class _RationedFile(io.FileIO):
-    """Seems to end once enough has been read, since FFmpeg would search all of a huge file for a header."""
+class RationedFile(io.FileIO):
+    """Seems to end at `end`, or once `most` bytes have been read: FFmpeg would search a huge file for a header."""
 
-    _left = _MOST_BYTES
+    def __init__(self, path: Path, most: int = sys.maxsize, end: int = sys.maxsize) -> None:
+        super().__init__(path)
+        self._left, self._end = most, end
 
     def read(self, size: Any = -1, /) -> bytes:
-        content = super().read(min(size, self._left))
+        content = super().read(max(min(size, self._left, self._end - self.tell()), 0))
         self._left -= len(content)
         return content

@@ -51,25 +51,52 @@ class Picture:
         return np.asarray(image.crop((left, top, left + size, top + size)))
 
 
-@lru_cache(maxsize=8)
-def _get_reformatter(_thread: int, for_light: bool) -> VideoReformatter:
+@lru_cache(maxsize=12)
+def _get_reformatter(_thread: int, _purpose: str) -> VideoReformatter:
     """Kept between clips: its table for a change of primaries takes a second to build."""
     return VideoReformatter()
+
+
+def lay_on_black(image: Image.Image, alpha: Image.Image) -> Image.Image:
+    return Image.composite(image, Image.new("RGB", image.size), alpha)
+
+
+def can_be_transparent(pixels: av.VideoFormat) -> bool:
+    return pixels.has_palette or any(component.is_alpha for component in pixels.components)
+
+
+def needs_other_light(frame: av.VideoFrame) -> bool:
+    """Whether it is HDR or of a wide gamut."""
+    return frame.color_trc in _HDR or frame.color_primaries in _WIDE_GAMUT
 
 
 class Viewer:
     """Shows the frames of one stream as a player would on an ordinary screen."""
 
-    def __init__(self, stream: av.VideoStream) -> None:
+    def __init__(self, stream: av.VideoStream, container: str) -> None:
         pixel_aspect = float(stream.sample_aspect_ratio or 1)
         self._pixel_aspect = pixel_aspect if abs(pixel_aspect - 1) > 0.01 else 1
+        self._matrix = stream.cctx.coded_side_data.get("display_matrix")
+        # Screen recorders write 32 bits a pixel, and leave the fourth byte at zero.
+        self._may_pad_pixels = container == "avi" or stream.cctx.name == "rawvideo"
 
     def show(self, frame: av.VideoFrame) -> Picture:
-        # FFmpeg follows the frame's colour matrix and range unasked, but not its transfer curve or primaries.
-        reformat = _get_reformatter(threading.get_ident(), for_light=False).reformat
-        if frame.color_trc in _HDR or frame.color_primaries in _WIDE_GAMUT:
+        image, shown = self.convert(frame), (frame.width * self._pixel_aspect, float(frame.height))
+        if alpha := self.read_alpha(frame):
+            image = lay_on_black(image, alpha)
+        a, b, c, d = self.read_matrix(frame)
+        if abs(b) > abs(a):
+            image, shown, a, d = image.transpose(Image.Transpose.TRANSPOSE), shown[::-1], c, b
+        for factor, flip in ((a, Image.Transpose.FLIP_LEFT_RIGHT), (d, Image.Transpose.FLIP_TOP_BOTTOM)):
+            image = image.transpose(flip) if factor < 0 else image
+        return Picture(image, shown)
+
+    def convert(self, frame: av.VideoFrame) -> Image.Image:
+        """To RGB. FFmpeg follows the frame's colour matrix and range unasked, but not its curve or primaries."""
+        reformat = _get_reformatter(threading.get_ident(), "colour").reformat
+        if needs_other_light(frame):
             # In two steps: in one, it takes the wrong matrix.
-            rgb = _get_reformatter(threading.get_ident(), for_light=True).reformat(
+            rgb = _get_reformatter(threading.get_ident(), "light").reformat(
                 reformat(frame, format="rgb48le", threads=1),
                 format="rgb24",
                 dst_color_trc=ColorTrc.BT709,
@@ -78,11 +105,20 @@ class Viewer:
             )
         else:
             rgb = reformat(frame, format="rgb24", threads=1)
-        image, shown = Image.fromarray(rgb.to_ndarray()), (frame.width * self._pixel_aspect, float(frame.height))
-        if matrix := frame.side_data.get("DISPLAYMATRIX"):
-            a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()  # (x, y) -> (a x + c y, b x + d y)
-            if abs(b) > abs(a):
-                image, shown, a, d = image.transpose(Image.Transpose.TRANSPOSE), shown[::-1], c, b
-            for factor, flip in ((a, Image.Transpose.FLIP_LEFT_RIGHT), (d, Image.Transpose.FLIP_TOP_BOTTOM)):
-                image = image.transpose(flip) if factor < 0 else image
-        return Picture(image, shown)
+        return Image.fromarray(rgb.to_ndarray())
+
+    def read_alpha(self, frame: av.VideoFrame) -> Image.Image | None:
+        """Nothing if the frame is opaque."""
+        if not can_be_transparent(frame.format):
+            return None
+        rgba = _get_reformatter(threading.get_ident(), "alpha").reformat(frame, format="rgba", threads=1)
+        alpha = rgba.to_ndarray()[..., 3]
+        is_unused = self._may_pad_pixels and not alpha.any()
+        return None if is_unused or alpha.min() == 255 else Image.fromarray(alpha)
+
+    def read_matrix(self, frame: av.VideoFrame) -> tuple[int, int, int, int]:
+        """a, b, c and d of the turn and mirroring (x, y) -> (a x + c y, b x + d y)."""
+        if not (matrix := frame.side_data.get("DISPLAYMATRIX") or self._matrix):
+            return 1, 0, 0, 1
+        a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
+        return a, b, c, d

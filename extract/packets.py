@@ -1,26 +1,31 @@
 """What a video file's packets say without being decoded: whether it is whole, and where its frames are."""
 
-from array import array
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 import av
 import av.logging
 import numpy as np
-from av.container import InputContainer
-from av.stream import Disposition
 from numpy.typing import NDArray
 
-from gil.extract.frames import MOST_PIXELS, ClipError, check_size
+from gil.extract.clock import LEAP_SECONDS, Clock, Times, check_length
+from gil.extract.endings import Padding, check_ending, find_padding, has_declared_size
+from gil.extract.file_kinds import RationedFile, demux, is_for_pictures, kind_of, list_video_tracks, open_container
+from gil.extract.frames import ClipError
+from gil.extract.packet_scan import NO_TIME, PacketTable, Scan
+from gil.extract.tracks import Track, open_track, refuse_other_kinds
 
-_MOST_HOURS = 24
-_MOST_FRAMES = 10_000_000
 # Codecs in which a packet is one shown frame. MPEG-4 part 2 also has tiny packets that show nothing.
 _FRAME_PER_PACKET = {"h264", "hevc", "vp9", "av1", "mpeg4", "mjpeg", "prores", "dnxhd"}
 _EMPTY_MPEG4_BYTES = 19
-_NO_TIME = -(2**63)
+_MP4, _MATROSKA = "mov,mp4,m4a,3gp,3g2,mj2", "matroska,webm"
+JUMPING_CLOCKS = ("mpegts", "mpeg", "dhav", "live_flv", "wtv")  # they carry a recorder's or a broadcaster's
+
+Log = list[tuple[int, str, str]]  # level, source and message
+Version = tuple[int, ...]  # of a file
 
 
 @dataclass(frozen=True)
@@ -34,29 +39,146 @@ class SeekIndex:
 
 @dataclass(frozen=True)
 class Packets:
-    count: int  # a guess at the number of frames that, unlike the header's, is nearly always right
-    time_base: float
+    track: int  # its index among the file's streams
+    total: int  # of the track's packets that hold footage
+    lost: int  # after those, to padding
+    stamps: Times  # of the frames, where there is an index; else a guess at them
+    clock: Clock
     index: SeekIndex | None  # where the packets can be trusted to be the frames
+    is_regular: bool  # each packet is likely to give a frame: the first is a keyframe, and none is a placeholder
+    overlaps: bool  # the clock falls back by so little that only the order of the packets shows it
+    note: str
+
+    @property
+    def count(self) -> int:
+        """A guess at the number of frames that, unlike the header's, is nearly always right."""
+        return len(self.stamps)
+
+
+def get_version(path: Path) -> Version:
+    """For keeping what is known of a file until its next stretch."""
+    status = path.stat()
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def read_packets(path: Path) -> Packets:
+    return _read_packets(path, get_version(path))
+
+
+@lru_cache(maxsize=1)
+def _read_packets(path: Path, _version: Version) -> Packets:
+    with _capturing_errors() as log, open_track(path) as track:
+        container, video = track.container.format.name, track.stream
+        if is_for_pictures(container):
+            refuse_other_kinds(kind_of(path))
+        padding, declared = find_padding(path), _read_declared_length(track)
+        check_length(declared)
+        check_ending(path, container, padding)
+        listed = len(video.index_entries) if container == "avi" else video.frames  # before reading adds to them
+        scan = Scan(path, track, padding)
+        faults = _list_matroska_faults(log)
+        is_complete = not faults and _has_all_it_lists(path, container, scan, listed)
+        # An MP4 written in fragments declares only the length of those that were begun.
+        breaks_off = padding and container == _MP4 and scan.found > listed
+        # Headers of whole files are often a few frames out.
+        if scan.reached and declared - scan.reached > max(0.5, 0.02 * declared) and not (is_complete or breaks_off):
+            raise ClipError(f"truncated: {scan.reached:.1f} s of {declared:.1f} s are there")
+        if faults and _has_faults_before_padding(path, padding):
+            raise ClipError(f"damaged: {faults[0]}")
+        return _summarise(track, scan, _read_clock(track, scan, declared if is_complete else 0))
+
+
+def _summarise(track: Track, scan: Scan, clock: Clock) -> Packets:
+    table = scan.table
+    steps = np.diff(table.read[table.read > NO_TIME] * track.time_base)
+    check_length(steps[(steps > 0) & (steps <= LEAP_SECONDS)].sum())
+    falls_back = clock.can_jump and bool((steps < 0).any())
+    has_placeholders = track.stream.cctx.name == "mpeg4" and (table.sizes <= _EMPTY_MPEG4_BYTES).any()
+    is_regular = bool(table.is_key[:1].any() and not has_placeholders)
+    index = _build_index(track, table) if is_regular else None
+
+    has_times_of_showing = index or (track.container.format.name != "avi" and (table.shown > NO_TIME).all())
+    ticks = (table.shown if has_times_of_showing else table.read)[~table.is_hidden]
+    stamps = np.where(ticks == NO_TIME, np.nan, ticks * track.time_base).astype(np.float64)
+    return Packets(
+        track=track.stream.index,
+        total=len(table.shown),
+        lost=scan.lost,
+        stamps=stamps if falls_back else np.sort(stamps),
+        clock=clock,
+        index=None if falls_back else index,
+        is_regular=is_regular,
+        overlaps=falls_back and index is not None,
+        note=_write_note(track, scan.lost),
+    )
+
+
+def _has_all_it_lists(path: Path, container: str, scan: Scan, listed: int) -> bool:
+    """Only such a file can be believed when it says that it lasts longer than its packets: its last frame is held."""
+    if container == _MATROSKA:
+        return not scan.lost and has_declared_size(path)
+    has_its_packets = scan.found - scan.lost == listed
+    return has_its_packets and (container == _MP4 or (container == "avi" and has_declared_size(path)))
+
+
+def _read_declared_length(track: Track) -> float:
+    """In seconds; 0 if the file has none. What FFmpeg works out from a recorder's clock or a bit rate is none."""
+    container, video = track.container, track.stream
+    if container.format.name == "avi":  # FFmpeg shortens a cut AVI's duration, but not its frame count
+        is_placeholder = video.frames >= 2**30  # as in one written to a pipe
+        return 0 if is_placeholder else video.frames * track.time_base
+    if container.format.name == "asf":  # FFmpeg adds the picture's late start to it
+        return (video.duration or 0) * track.time_base
+    if container.format.name in JUMPING_CLOCKS or container.duration_estimation_method != "stream":
+        return 0
+    return (container.duration or 0) / av.time_base
+
+
+def _read_clock(track: Track, scan: Scan, believed_length: float) -> Clock:
+    container, video = track.container, track.stream
+    can_jump = container.format.name in JUMPING_CLOCKS
+    if believed_length and container.format.name == _MP4:  # each of its tracks has a length of its own
+        believed_length = ((video.start_time or 0) + (video.duration or 0)) * track.time_base
+    return Clock(
+        step=track.step,
+        start=None if container.start_time is None else container.start_time / av.time_base,
+        end=max(scan.end or 0, believed_length) if believed_length else scan.end,
+        last_duration=scan.last_duration * track.time_base,
+        delay=video.cctx.reorder_depth * track.step,
+        can_jump=can_jump,
+        heard=frozenset(scan.heard if can_jump else ()),
+    )
+
+
+def _build_index(track: Track, table: PacketTable) -> SeekIndex | None:
+    codec, shown, is_key = track.stream.cctx.codec.canonical_name, table.shown, table.is_key
+    frames = np.sort(shown[~table.is_hidden])
+    is_plain = (
+        codec in _FRAME_PER_PACKET
+        and track.stream.cctx.field_order < 2  # not coded as fields
+        # AVI has no times of showing, and FFmpeg's guesses at them hold only for simple orders of frames.
+        and (track.container.format.name != "avi" or codec not in ("h264", "hevc"))
+        and len(frames) > 0
+        and shown.min() > NO_TIME
+        and shown[0] <= frames[0]
+        and (np.diff(frames) > 0).all()
+        and (np.diff(shown[is_key]) > 0).all()
+    )
+    return SeekIndex(frames, shown[is_key], np.minimum(shown, table.read)[is_key]) if is_plain else None
+
+
+def _write_note(track: Track, lost: int) -> str:
+    notes, tracks = [], [stream.index for stream in list_video_tracks(track.container)]
+    if len(tracks) > 1:
+        place = tracks.index(track.stream.index)
+        notes.append(f"has {len(tracks)} video tracks; {f'number {place + 1}' if place else 'the first'} was read")
+    if lost:
+        notes.append("breaks off in padding; the frames before that were read")
+    return ", and ".join(notes)
 
 
 @contextmanager
-def open_video(path: Path) -> Iterator[tuple[InputContainer, av.VideoStream]]:
-    # An absolute path is never taken for a URL.
-    limit = {"max_pixels": str(MOST_PIXELS)}
-    with av.open(str(path.absolute()), options=limit) as container:
-        stream = container.streams.best("video")
-        if not isinstance(stream, av.VideoStream) or stream.disposition & Disposition.attached_pic:
-            raise ClipError("no video stream")
-        if stream.cctx is None:
-            raise ClipError("no decoder for its codec")
-        check_size(stream.cctx.width, stream.cctx.height)
-        stream.cctx.options.update(limit)
-        stream.cctx.thread_count = 1  # the cores are shared out between clips
-        yield container, stream
-
-
-@contextmanager
-def _capturing_errors() -> Iterator[list[tuple[int, str, str]]]:
+def _capturing_errors() -> Iterator[Log]:
     level = av.logging.get_level()
     av.logging.set_level(av.logging.ERROR)
     av.logging.set_skip_repeated(False)
@@ -67,55 +189,16 @@ def _capturing_errors() -> Iterator[list[tuple[int, str, str]]]:
         av.logging.set_level(level)
 
 
-def read_packets(path: Path) -> Packets:
-    with _capturing_errors() as log, open_video(path) as (container, video):
-        declared = (container.duration or 0) / av.time_base
-        if declared > _MOST_HOURS * 3600:
-            raise ClipError(f"too long: {declared / 3600:.0f} hours, and the limit is {_MOST_HOURS}. Cut it up")
-        kind, codec = container.format.name, video.cctx.codec.canonical_name
-        records, ends = array("q"), dict[int, int]()
-        for packet in container.demux():
-            if not packet.size:
-                continue
-            if packet.stream_index == video.index:
-                if packet.is_corrupt and kind != "mpegts":  # where it also marks a harmless join
-                    raise ClipError("truncated: the file ends inside a frame")
-                shown = _NO_TIME if packet.pts is None else packet.pts
-                records.extend((shown, shown if packet.dts is None else packet.dts, packet.size))
-                records.extend((packet.is_keyframe, packet.is_discard))
-                if len(records) > 5 * _MOST_FRAMES:
-                    raise ClipError(f"too long: over {_MOST_FRAMES:,} frames. Cut it up")
-            end = (packet.pts or packet.dts or 0) + (packet.duration or 0)
-            ends[packet.stream_index] = max(ends.get(packet.stream_index, 0), end)
+def _list_matroska_faults(log: Log) -> list[str]:
+    """Matroska's reader steps over what it cannot parse, and only logs that."""
+    return [message.strip() for _, source, message in log if source.startswith("matroska")]
 
-        reached = max(float(ends.get(stream.index, 0) * (stream.time_base or 0)) for stream in container.streams)
-        time_base = float(video.time_base or 0)
-        if kind == "avi":  # FFmpeg shortens a cut AVI's duration, but not its frame count
-            declared = video.frames * time_base * (video.frames < 2**30)  # one written to a pipe has a placeholder
-        # Headers of whole files are often a few frames out.
-        if reached and declared - reached > max(0.5, 0.02 * declared):
-            raise ClipError(f"truncated: {reached:.1f} s of {declared:.1f} s are there")
-        # A transport stream declares no length, but is made of whole packets of one of these sizes.
-        if kind == "mpegts" and all(path.stat().st_size % size for size in (188, 192, 204)):
-            raise ClipError("truncated: the file ends inside a packet")
-        # Matroska's reader steps over what it cannot parse, and only logs that.
-        if faults := [message for _, source, message in log if source.startswith("matroska")]:
-            raise ClipError(f"damaged: {faults[0].strip()}")
-        is_plain = codec in _FRAME_PER_PACKET and video.cctx.field_order < 2  # not coded as fields
-        # AVI has no times of showing, and FFmpeg's guesses at them hold only for simple orders of frames.
-        is_plain &= kind != "avi" or codec not in ("h264", "hevc")
 
-    shown, read, sizes, is_key, is_hidden = np.asarray(records).reshape(-1, 5).T
-    frames, is_key = np.sort(shown[is_hidden == 0]), is_key == 1
-    is_plain = bool(
-        is_plain
-        and len(frames) > 0
-        and shown.min() > _NO_TIME
-        and is_key[0]
-        and shown[0] <= frames[0]
-        and (np.diff(frames) > 0).all()
-        and (np.diff(shown[is_key]) > 0).all()
-        and (codec != "mpeg4" or sizes.min() > _EMPTY_MPEG4_BYTES)
-    )
-    index = SeekIndex(frames, shown[is_key], np.minimum(shown, read)[is_key]) if is_plain else None
-    return Packets(len(frames), time_base, index)
+def _has_faults_before_padding(path: Path, padding: Padding | None) -> bool:
+    """Of a Matroska file. It may break off where padding begins, but not where a few bytes are alike by chance."""
+    run = padding or find_padding(path, least=1)
+    end = run.start if run else 0
+    with _capturing_errors() as log, RationedFile(path, end=end) as file, open_container(file) as container:
+        for _ in demux(container):
+            pass
+    return any(not padding or "ended prematurely" not in fault for fault in _list_matroska_faults(log))

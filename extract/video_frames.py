@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from array import array
 from collections.abc import Callable, Collection, Generator, Iterator
 from contextlib import closing
@@ -13,9 +14,11 @@ import av
 import numpy as np
 from PIL import Image
 
-from gil.extract.frames import ClipError, Picture, Viewer
-from gil.extract.packets import SeekIndex, open_video
-from gil.extract.sampling import Times
+from gil.extract.clock import Times
+from gil.extract.faults import raise_if_machine_fault
+from gil.extract.frames import ClipError, Picture, can_be_transparent
+from gil.extract.packets import SeekIndex, read_packets
+from gil.extract.tracks import VideoPacket, open_track
 
 _EXACT_CODECS = ("h264", "hevc", "vp9")  # older standards leave rounding to the decoder, and the two differ in it
 Keep = Callable[[int, Picture], None]  # takes a frame's number and the frame
@@ -26,56 +29,41 @@ class NotThisWay(Exception):
 
 
 def play(path: Path) -> Generator[tuple[float, Callable[[], Picture]], None, None]:
-    """Each frame's time in seconds, and a way to convert it, which costs more than decoding it did."""
-    with open_video(path) as (container, stream):
-        viewer, step = Viewer(stream), 1 / float(stream.guessed_rate or 25)
-        time = -step
-        for frame in _decode(container.demux(stream)):
-            # AVI and raw streams have no times of showing, and a decoder can hand those of packets back in disorder.
-            stated = None if container.format.name == "avi" else frame.time
-            time = stated if stated is not None and stated > time else time + step
-            yield time, partial(viewer.show, frame)
+    """Each frame's stamp in seconds (NaN if none), and a way to convert it, which costs more than decoding it did."""
+    packets = read_packets(path)
+    with open_track(path, packets.track) as track:
+        time_base, is_avi = track.time_base, track.container.format.name == "avi"
+        for frame in track.decode(islice(track.demux(), packets.total)):
+            # AVI has no times of showing: a frame is due when the packet is that brings it out of the decoder.
+            stamp = frame.dts if is_avi else frame.pts
+            yield math.nan if stamp is None else stamp * time_base, partial(track.viewer.show, frame)
 
 
 def decode_everything(path: Path, wanted: Collection[int], keep: Keep, most: int | None = None) -> Times:
-    """Convert only the wanted frames, and return the times of all, or of the first `most`."""
-    times = array("d")
+    """Convert only the wanted frames, and return the stamps of all, or of the first `most`."""
+    stamps = array("d")
     with closing(play(path)) as frames:
-        for time, show in islice(frames, most):
-            if len(times) in wanted:
-                keep(len(times), show())
-            times.append(time)
-    if not times:
+        for stamp, show in islice(frames, most):
+            if len(stamps) in wanted:
+                keep(len(stamps), show())
+            stamps.append(stamp)
+    if not stamps:
         raise ClipError("no frame decodes")
-    return np.asarray(times) - times[0]
-
-
-def _decode(packets: Iterator[av.Packet[av.VideoStream]]) -> Iterator[av.VideoFrame]:
-    """A recording may begin between keyframes, and players skip that part. Later faults are damage."""
-    count = 0
-    for packet in packets:
-        try:
-            for frame in packet.decode():
-                if frame.is_corrupt:
-                    raise ClipError(f"damaged: frame {count} has errors")
-                yield frame
-                count += 1
-        except av.InvalidDataError:
-            if count:
-                raise ClipError(f"damaged: frame {count} does not decode") from None
+    return np.asarray(stamps)
 
 
 def seek_frames(path: Path, index: SeekIndex, wanted: Collection[int], keep: Keep) -> None:
     """Decode only what the wanted frames are built from."""
     numbers = {int(index.frames[number]): number for number in sorted(wanted)}
     try:
-        with open_video(path) as (container, stream):
-            viewer, decoder = Viewer(stream), stream.cctx
+        with open_track(path, read_packets(path).track) as track:
+            decoder = track.decoder
             for key, times in groupby(numbers, lambda time: np.searchsorted(index.keyframes, time, "right") - 1):
                 if key:
-                    container.seek(int(index.keyframe_reads[key]), stream=stream)
+                    track.container.seek(int(index.keyframe_reads[key]), stream=track.stream)
+                    decoder.flush_buffers()
                 missing, keyframe = set(times), int(index.keyframes[key])
-                packets, latest = _from_keyframe(container.demux(stream), decoder, keyframe, set(missing)), keyframe - 1
+                packets, latest = _from_keyframe(track.demux(), decoder, keyframe, set(missing)), keyframe - 1
                 for frame in (each for packet in packets for each in decoder.decode(packet)):
                     if frame.is_corrupt or frame.pts is None or frame.pts <= latest:
                         raise NotThisWay
@@ -84,16 +72,17 @@ def seek_frames(path: Path, index: SeekIndex, wanted: Collection[int], keep: Kee
                     latest = frame.pts
                     if frame.pts in missing:
                         missing.remove(frame.pts)
-                        keep(numbers[frame.pts], viewer.show(frame))
+                        keep(numbers[frame.pts], track.viewer.show(frame))
                 if missing:
                     raise NotThisWay
     except av.FFmpegError as error:
+        raise_if_machine_fault(error)
         raise NotThisWay from error
 
 
 def _from_keyframe(
-    packets: Iterator[av.Packet[av.VideoStream]], decoder: av.VideoCodecContext, keyframe: int, wanted: set[int]
-) -> Iterator[av.Packet[av.VideoStream] | None]:
+    packets: Iterator[VideoPacket], decoder: av.VideoCodecContext, keyframe: int, wanted: set[int]
+) -> Iterator[VideoPacket | None]:
     """The packets up to the last wanted one, then None, which drains the decoder."""
     started = False
     for packet in packets:
@@ -113,11 +102,11 @@ def read_with_decord(path: Path, count: int, wanted: Collection[int], keep: Keep
     """decord's older FFmpeg ignores colour tags and lacks some codecs, so it must first agree with PyAV."""
     import decord
 
-    with open_video(path) as (container, stream):
-        if stream.cctx.name not in _EXACT_CODECS:
+    with open_track(path, read_packets(path).track) as track:
+        if track.decoder.name not in _EXACT_CODECS or len(track.container.streams.video) > 1:
             raise NotThisWay
-        frame = next(_decode(container.demux(stream)), None)
-        first = Viewer(stream).show(frame) if frame else None
+        frame = next(track.decode(track.demux()), None)
+        first = track.viewer.show(frame) if frame and not can_be_transparent(frame.format) else None
     try:
         reader = decord.VideoReader(str(path.absolute()), num_threads=1)
         if not first or len(reader) != count:

@@ -5,18 +5,21 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
+from functools import cache
 from itertools import groupby, pairwise
 from pathlib import Path
 from statistics import fmean
 
 from gil.cache_format.errors import InputError
 from gil.extract.backbones import Preprocessing
-from gil.extract.decode import Decoded, read_times
+from gil.extract.decode import Decoded, read_timeline
 from gil.extract.frames import ClipError
-from gil.extract.sampling import Sample, frames_between, measure_duration
+from gil.extract.packets import read_packets
+from gil.extract.sampling import Sample
 from gil.extract.video_frames import play
 
 _SHORTEST_SECONDS = 0.04
+_EARLY_SECONDS = 0.01  # a window opens this long before its start, since times are rounded
 _MOST_OVERLAPPING = 64  # windows, whose frames are held at once
 
 
@@ -37,27 +40,32 @@ class Windows:
             )
         if not path.is_file():
             raise ClipError("not a video file, which windows need")
-        self._path, self._times = path, read_times(path)
-        self.duration = measure_duration(self._times)
+        self._path, self._timeline = path, read_timeline(path)
+        self.duration, self.note = self._timeline.duration, read_packets(path).note
         self.length = min(length, self.duration)
         last = self.duration - self.length  # the last window ends with the video
         self.starts = [min(number * stride, last) for number in range(math.ceil(last / stride - 1e-6) + 1)]
 
     def decode(self, preprocessings: tuple[Preprocessing, ...]) -> Iterator[Decoded]:
-        spans = (frames_between(self._times, start, start + self.length) for start in self.starts)
-        span, open_samples = next(spans, None), deque[Sample]()
+        waiting, open_samples = deque(self.starts), deque[Sample]()
         with closing(play(self._path)) as frames:
-            for number, (_, show) in enumerate(frames):
-                while span is not None and span.start <= number:
-                    open_samples.append(Sample(span, preprocessings))
-                    span = next(spans, None)
-                if wanting := [sample for sample in open_samples if number in sample.numbers]:
-                    picture = show()
-                    for sample in wanting:
-                        sample.keep(number, picture)
-                while open_samples and max(open_samples[0].numbers) <= number:
-                    yield Decoded(open_samples.popleft().stack())
-        if open_samples or span is not None:
+            for number, (_, convert) in enumerate(frames):
+                show = cache(convert)
+                for sample in open_samples:
+                    if number in sample.numbers:
+                        sample.keep(number, show())
+                # One at a time, since a held frame may fill thousands of windows.
+                while True:
+                    while open_samples and max(open_samples[0].numbers, default=0) <= number:
+                        yield Decoded(open_samples.popleft().stack())
+                    if not waiting or self._timeline.find_frame(waiting[0] - _EARLY_SECONDS) > number:
+                        break
+                    start = waiting.popleft()
+                    sample = Sample(self._timeline.frames_between(start, start + self.length), preprocessings)
+                    if number in sample.numbers:
+                        sample.keep(number, show())
+                    open_samples.append(sample)
+        if open_samples or waiting:
             raise ClipError("damaged: fewer frames decode than it lists")
 
 

@@ -2,6 +2,7 @@ import math
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from support import write_video
 from gil.extract import decode
 from gil.extract.backbones import BACKBONES
 from gil.extract.decode import Request, decode_clip, read_frames
-from gil.extract.packets import Packets, read_packets
+from gil.extract.packets import read_packets
 from gil.extract.sampling import sample_indices
 from gil.extract.sources import Source
 from gil.extract.video_frames import read_with_decord
@@ -122,7 +123,7 @@ def test_seeking_gives_the_frames_of_decoding_everything(count, group, b_frames,
     assert read_packets(path).index
     sought = read_frames(path, PREPROCESSING)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(decode, "_read_packets", lambda *_: Packets(count, 0, None))
+        patch.setattr(decode, "read_packets", lambda path: replace(read_packets(path), index=None))
         np.testing.assert_array_equal(sought, read_frames(path, PREPROCESSING))
 
 
@@ -167,7 +168,7 @@ def test_a_short_clip_repeats_frames():
 
 
 def test_a_wrong_guess_at_the_length_changes_nothing(monkeypatch):
-    monkeypatch.setattr(decode, "_read_packets", lambda *_: Packets(100, 0, None))
+    monkeypatch.setattr(decode, "read_packets", lambda path: replace(read_packets(path), index=None, stamps=[0] * 100))
     assert frame_numbers(write_video(Path("a.mp4"), frames=ramp(30))) == sample_indices(30, 8)
 
 

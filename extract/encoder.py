@@ -35,6 +35,10 @@ class Unfit(Exception):
     """Why a precision cannot be used."""
 
 
+class _Uncalibrated(Unfit):
+    """True of most weights on every machine, so it is news only to a user who asked for int8."""
+
+
 class Encoder:
     """Encodes on `lanes`, in the first precision that reproduces fp32 on `first_clip`.
 
@@ -51,7 +55,7 @@ class Encoder:
     ) -> None:
         self._model, self._lanes, self._first_clip, self._note = model, lanes, first_clip, note
         self._most_views = lanes.batch_size(first_clip.size // 3 // model.views)  # in one forward pass
-        self._candidates = self._list_candidates(precision)
+        self._asked, self._candidates = precision, self._list_candidates(precision)
         self.precision = self._candidates[0]
         while True:
             self.run = self._describe()
@@ -69,7 +73,8 @@ class Encoder:
 
     def step_down(self, reason: Unfit) -> str:
         """Say why this precision will not do, and name the next."""
-        self._note(f"Not using {self.precision} for {self._model.name}: {reason}.")
+        if self._asked != "auto" or not isinstance(reason, _Uncalibrated):
+            self._note(f"Not using {self.precision} for {self._model.name}: {reason}.")
         return self._candidates[self._candidates.index(self.precision) + 1]
 
     def unload(self) -> None:
@@ -110,7 +115,7 @@ class Encoder:
         from gil.extract.int8_layers import create_int8_engine, load_calibration
 
         if not (calibration := load_calibration(self._model.backbone.name, self._model.weights.sha256)):
-            raise Unfit("no calibration ships for these weights")
+            raise _Uncalibrated("no calibration ships for these weights")
         return create_int8_engine(calibration)
 
     def _start(self) -> None:

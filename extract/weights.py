@@ -3,10 +3,11 @@
 import errno
 from collections.abc import Callable
 from dataclasses import dataclass
+from http import HTTPStatus
 from pathlib import Path
 
 from gil.cache_format.errors import WeightsError, first_line
-from gil.cache_format.files import file_checksum, user_folder
+from gil.cache_format.files import file_checksum
 from gil.extract.backbones import Backbone
 from gil.extract.memo import remembered
 
@@ -107,16 +108,15 @@ def _download(backbone: Backbone, fetch: Callable[[Backbone], Path]) -> Path:
 
 
 def _fetch_file(backbone: Backbone) -> Path:
-    import pooch
+    from gil.cache_format.downloads import download
 
-    pooch.get_logger().setLevel("WARNING")
-    return Path(pooch.retrieve(backbone.repository, None, path=user_folder() / "weights"))
+    return download(backbone.repository, Path("weights", backbone.repository.rpartition("/")[2]))
 
 
 def _fetch_repository(backbone: Backbone) -> Path:
     """The folder of the files, which is named after their commit."""
     import huggingface_hub as hub
-    from huggingface_hub.errors import RemoteEntryNotFoundError
+    from huggingface_hub.errors import EntryNotFoundError, RemoteEntryNotFoundError
 
     def fetch(name: str, revision: str, is_needed: bool = True) -> Path | None:
         # What the disk knows wins: it works offline, and a moving branch cannot change a half-made cache.
@@ -127,8 +127,10 @@ def _fetch_repository(backbone: Backbone) -> Path:
             return None
         try:
             return Path(hub.hf_hub_download(backbone.repository, name, revision=revision))
-        except RemoteEntryNotFoundError:
-            if is_needed:
+        except EntryNotFoundError as error:
+            # A mirror may answer a bare 404, which the hub's client reports as it does a lost connection.
+            status = getattr(getattr(error.__cause__, "response", None), "status_code", None)
+            if is_needed or not (isinstance(error, RemoteEntryNotFoundError) or status == HTTPStatus.NOT_FOUND):
                 raise
             return None
 
@@ -147,7 +149,7 @@ def _fetch_repository(backbone: Backbone) -> Path:
     for name in on_disk or candidates:
         if file := fetch(name, revision, is_needed=False):
             return file.parent
-    raise FileNotFoundError(f"it has none of {', '.join(candidates)}")
+    raise FileNotFoundError(f"its repository has none of {', '.join(candidates)}")
 
 
 def _is_address(repository: str) -> bool:

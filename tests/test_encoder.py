@@ -79,7 +79,10 @@ def test_an_unfaithful_precision_steps_down(weights, monkeypatch):
 
 
 def test_other_weights_get_no_int8(weights, lanes):
-    assert Encoder(LazyModel("xclip-b32", weights), lanes, make_clips()[0], "int8").precision != "int8"
+    for asked in ("int8", "auto"):
+        notes = []
+        assert Encoder(LazyModel("xclip-b32", weights), lanes, make_clips()[0], asked, notes.append).precision != "int8"
+        assert len(notes) == (asked == "int8")
 
 
 def test_views_are_interleaved_and_averaged(weights, lanes):

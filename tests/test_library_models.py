@@ -4,7 +4,7 @@ import errno
 import json
 import re
 import shutil
-from contextlib import closing
+from contextlib import closing, nullcontext
 from functools import partial
 from http.server import SimpleHTTPRequestHandler
 from pathlib import Path
@@ -16,7 +16,7 @@ import open_clip
 import pytest
 import timm
 import torch
-from huggingface_hub.errors import RemoteEntryNotFoundError
+from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError, RemoteEntryNotFoundError
 from random_weights import save_random_weights, standardise
 from support import serve
 from timm.models import _builder, _registry, save_for_hf
@@ -167,7 +167,9 @@ def test_a_repository_s_own_configuration_decides_the_record(hub):
     assert record["crop_share"] == 0.5 and "architecture" not in record
 
 
-def test_timm_weights_that_are_not_on_the_hub(tmp_path, monkeypatch):
+@pytest.mark.parametrize("home", ["gil", "net-1234.pth/cannot be written"])
+def test_timm_weights_that_are_not_on_the_hub(home, tmp_path, monkeypatch):
+    monkeypatch.setenv("GIL_HOME", home)
     torch.manual_seed(0)
     theirs = timm.create_model("test_resnet").eval()
     torch.save(theirs.state_dict(), tmp_path / "net-1234.pth")
@@ -283,6 +285,21 @@ def test_sound_files_are_not(library, error, tmp_path, monkeypatch):
     with pytest.raises(WeightsError, match=f"are whole.*{error}") as raised:
         LazyModel(f"{library}:mine", tmp_path).pretrained  # noqa: B018
     assert "ownload" not in str(raised.value)
+
+
+@pytest.mark.parametrize("status", [404, 503])
+def test_only_a_mirror_s_404_means_that_a_file_is_not_there(status, hub, monkeypatch):
+    def download(repository, name, revision):
+        if name == "pytorch_model.bin":
+            (file := hub(repository) / name).touch()
+            return str(file)
+        raise LocalEntryNotFoundError("not found") from HfHubHTTPError(
+            "", response=Mock(status_code=status, headers={})
+        )
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    with nullcontext() if status == 404 else pytest.raises(WeightsError, match="could not be downloaded"):
+        assert LazyModel("open_clip:ViTamin-S/datacomp1b").weights.file.name == "pytorch_model.bin"
 
 
 def test_a_download_with_nowhere_to_go(hub, monkeypatch):

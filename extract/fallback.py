@@ -39,8 +39,13 @@ class Encoders:
             encoder = self._get_encoder(model, clips[0])
             return self._collect(model, clips, encoder, encoder.submit(clips))
 
-    def close(self) -> None:
-        self.lanes.close()
+    def close(self, finish: bool = False) -> None:
+        """Work that has not begun is dropped, unless it is to `finish`. The GPUs' memory is given back."""
+        self.lanes.close(finish)
+        for encoder in list(self._encoders.values()):
+            encoder.unload()
+        self._encoders.clear()
+        self.lanes.release_memory()
 
     def _collect(
         self, model: int, clips: Sequence[Pixels], encoder: Encoder, future: Future[list[Encoded]]
@@ -73,12 +78,8 @@ class Encoders:
     def _leave(self, fault: DeviceFault) -> None:
         """Start afresh on the devices that are left. A precision that was unfit may suit them."""
         self._give_up(fault)
-        self.lanes.close(finish=True)
-        for encoder in self._encoders.values():
-            encoder.unload()
-        self._encoders.clear()
+        self.close(finish=True)
         self._precisions.clear()
-        self.lanes.release_memory()
         self.lanes = self._open_lanes()
 
     def _open_lanes(self) -> Lanes:

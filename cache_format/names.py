@@ -10,6 +10,9 @@ from gil.cache_format.errors import InputError
 
 # Only what differs between spellings of one name: "C++" and "C#" stay apart.
 _SEPARATORS = re.compile(r"[\s_\-()'\u2019]+")
+# These carry meaning: "level 1-2" is not "level 12", "turn -90" not "turn 90", and "grade A-" not "grade A".
+_BETWEEN_DIGITS = re.compile(rf"(?<=\d){_SEPARATORS.pattern}(?=\d)")
+MINUS = re.compile(r"(?<![^\s_(])(?<!\d[\s_])-(?=\d)|(?<=(?<![^\W_])[^\W_])-$")
 # Names under which one class appears in Kinetics-400, Kinetics-600 and the files of ER, Stories and TruZe.
 _SYNONYMS = (
     ("baby waking up", "waking up"),
@@ -34,7 +37,9 @@ _SYNONYMS = (
 
 def class_key(name: str) -> str:
     """One key for `ApplyEyeMakeup`, `apply_eye_makeup` and `Apply Eye Makeup`."""
-    return _SEPARATORS.sub("", unicodedata.normalize("NFKC", name).casefold())
+    key = unicodedata.normalize("NFKC", name).casefold().strip()
+    # An en dash and a minus sign are no separators, so a key is its own key.
+    return _SEPARATORS.sub("", _BETWEEN_DIGITS.sub("\u2013", MINUS.sub("\u2212", key)))
 
 
 @cache

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from gil.cache_format import schema
-from gil.cache_format.names import class_key, official_classes
+from gil.cache_format.names import MINUS, class_key, official_classes
 from gil.cache_format.schema import Vectors
 
 TEMPLATES = ("{}", "a video of {}.", "a video of a person doing {}.", "a photo of a person {}.")
@@ -50,8 +50,8 @@ class ClassTexts:
 
 def spoken_name(name: str) -> str:
     """`ApplyEyeMakeup` and `apply_eye_makeup` become `apply eye makeup`."""
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|[_-]", " ", name)
-    return " ".join(words.lower().split())
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|[_-]", " ", MINUS.sub("\u2212", name))
+    return " ".join(words.lower().split()).replace("\u2212", "-")
 
 
 def describe_classes(classes: list[str], descriptions: Mapping[str, list[str]], kind: str) -> ClassTexts:

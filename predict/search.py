@@ -15,6 +15,7 @@ from gil.extract.backbones import DEFAULT_BACKBONE
 from gil.extract.class_texts import ClassTexts
 from gil.extract.lazy_model import create_models, name_backbone
 from gil.predict.chooser import encode_for_all
+from gil.predict.file_names import is_file_name
 
 _CLIPS_READ = 16 * schema.VECTOR_CHUNK_ROWS
 
@@ -38,6 +39,11 @@ def search(
     """Best first, over all of one backbone's stores: the scores of different backbones do not compare."""
     if not sentence.strip():
         raise InputError('The sentence is empty. Write one such as --search "a person climbing".')
+    if is_file_name(sentence):
+        raise InputError(
+            f'{sentence} names a file, and --search takes a sentence, such as "a person climbing". To have a video '
+            "labelled, give it with --class or --model."
+        )
     found = list_datasets(cache, backbone, dataset)
     choices = list(dict.fromkeys(name for name, _ in found))
     if len(choices) > 1 and DEFAULT_BACKBONE not in choices:

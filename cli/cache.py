@@ -118,13 +118,21 @@ def add_semantics(
     sentence_model: Annotated[str, typer.Option(help="The sentence encoder: a hub name or a folder.")] = SENTENCE_MODEL,
     weights: common.WeightsOption = None,
     published: common.PublishedOption = None,
+    aligned: Annotated[
+        bool | None,
+        typer.Option(
+            "--aligned/--not-aligned",
+            help="Whether a file's vectors lie in the space of the video vectors.",
+            show_default="found out, or refused",
+        ),
+    ] = None,
 ) -> None:
     """Add class vectors of another kind to the stores. No video is decoded."""
     with common.clear_errors():
         from gil.extract import semantics
 
         settings = semantics.SemanticSettings(
-            source, cache, dataset, backbone, name, sentence_encoder, sentence_model, weights, published
+            source, cache, dataset, backbone, name, sentence_encoder, sentence_model, weights, published, aligned
         )
         if source.lower() == "xclip":
             semantics.add_xclip_classifier(settings, say)

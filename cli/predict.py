@@ -69,7 +69,9 @@ def main(
         from gil.extract.streaming import Machine
         from gil.predict.recogniser import Recogniser, list_videos
 
-        paths, machine = list_videos(videos or ()), Machine(precision.value, common.check_device(device))
+        left_out: list[str] = []
+        paths = list_videos(videos or (), left_out.append)
+        machine = Machine(precision.value, common.check_device(device))
         if as_vtt and len(paths) > 1:
             raise InputError("A WebVTT file is for one video. Give one, or use --json.")
         with Recogniser(classes or (), model, backbone, weights or (), machine) as recogniser:
@@ -77,6 +79,8 @@ def main(
                 failures = _print_classes(form, recogniser, paths, top or 5)
             else:
                 failures = _print_segments(form, recogniser, paths, window, stride, timeline)
+        for line in left_out:
+            typer.echo(common.printable(line), err=True)
         for failure in failures:
             common.complain(failure)
         raise typer.Exit(bool(failures))

@@ -4,17 +4,39 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 
-_FRAME_NAME = re.compile(r"(?!\.|flow)(.*?)(\d+)(\D*\.(?:jpe?g|png|bmp|webp|tiff?))", re.IGNORECASE)
+PICTURE_SUFFIX = r"\.(?:jpe?g|png|bmp|webp|tiff?)"
+_FRAME_NAME = re.compile(rf"(?!\.)(.*?)(\d+)(\D*{PICTURE_SUFFIX})", re.IGNORECASE)
+_FLOW = re.compile(r"(?<![a-z])(optical_?)?flow[xyuv]?(?![a-z])")
+_FIRST_AXIS = re.compile(r"(?<![a-z])[xu](?![a-z])")
 
 
 def order_frames(names: Iterable[str]) -> list[str]:
-    """The one series of numbered images among a folder's file names, in order; else nothing.
+    """The one series of numbered images among a folder's file names, in order; else nothing."""
+    series, _ = split_series(names)
+    return series[0] if len(series) == 1 else []
 
-    Optical flow images, which tools put beside the frames, are passed over.
-    """
-    series = defaultdict(list)
+
+def split_series(names: Iterable[str]) -> tuple[list[list[str]], list[str]]:
+    """Each series of numbered images, in order; and the optical flow images that tools put beside them."""
+    numbered = defaultdict(list)
     for name in names:
         if match := _FRAME_NAME.fullmatch(name):
-            series[match[1].lower(), match[3].lower()].append((int(match[2]), name))
-    found = [frames for frames in series.values() if len(frames) > 1]
-    return [name for _, name in sorted(found[0])] if len(found) == 1 else []
+            numbered[match[1], match[3]].append((int(match[2]), name))
+    by_pattern: defaultdict[str, list[tuple[int, str]]] = defaultdict(list)
+    for (before, after), images in numbered.items():
+        by_pattern[f"{before}/{after}".lower()] += images
+
+    flow = {pattern for pattern in by_pattern if _FLOW.match(pattern)}
+    for pattern in by_pattern:
+        # The two components of a flow: x_1.jpg and y_1.jpg, 1x.jpg and 1y.jpg, or the same with u and v.
+        for axis in _FIRST_AXIS.finditer(pattern):
+            twin = pattern[: axis.start()] + {"x": "y", "u": "v"}[axis[0]] + pattern[axis.end() :]
+            if twin in by_pattern:
+                flow |= {pattern, twin}
+    ordered = {pattern: [name for _, name in sorted(images)] for pattern, images in by_pattern.items()}
+    series = [images for pattern, images in ordered.items() if pattern not in flow and len(images) > 1]
+    return series, [name for pattern in sorted(flow) for name in ordered[pattern]]
+
+
+def is_flow_folder(name: str) -> bool:
+    return bool(re.fullmatch(rf"{_FLOW.pattern}([_-][xyuv])?", name.lower()))

@@ -2,12 +2,16 @@
 
 from pathlib import Path
 
+import numpy as np
+
 from gil.cache_format import schema
 from gil.cache_format.errors import InputError
 from gil.cache_format.exchange import Contents, import_contents, read_exchange_file
 from gil.cache_format.names import backbone_folder, class_key, dataset_name, official_classes, unify_spellings
 from gil.cache_format.reader import Store
+from gil.cache_format.schema import TextVectors
 from gil.cache_format.xlsa17 import is_xlsa17, read_xlsa17
+from gil.extract.alignment import find_alignment
 from gil.extract.backbones import BACKBONES
 from gil.extract.class_texts import list_class_texts
 from gil.extract.datasets import DATASETS, group_of
@@ -51,3 +55,24 @@ def _complete(contents: Contents, file: Path, dataset: str, model: LazyModel) ->
             text = model.encode_texts(texts)
             contents.texts[source] = dict(zip(map(class_key, classes), text.vectors, strict=True))
             contents.abouts[source] = text.about
+    _settle_alignment(contents, file, classes)
+
+
+def _settle_alignment(contents: Contents, file: Path, classes: list[str]) -> None:
+    """Of the added sources that the file does not account for, which the reader judges by their width alone."""
+
+    def read(source: str) -> TextVectors:
+        vectors = np.stack([contents.texts[source][class_key(name)] for name in classes])
+        return TextVectors(vectors, contents.abouts[source])
+
+    width = contents.vectors[schema.FEATURES].shape[1]
+    known = [read(source) for source in schema.BUILT_IN_SOURCES]
+    for source, about in contents.abouts.items():
+        if source not in schema.BUILT_IN_SOURCES and about == {"about": "imported", "aligned": True}:
+            about["aligned"] = find_alignment(read(source).vectors, width, known)
+            if about["aligned"] is None:
+                raise InputError(
+                    f"{file}: it cannot be told whether {schema.TEXT_PREFIX}{source} lies in the space of the video "
+                    "vectors. Import the file without it, then add it with `gil-cache add-semantics` and --aligned "
+                    "or --not-aligned."
+                )

@@ -1,14 +1,17 @@
-"""CSV files as people and spreadsheets save them."""
+"""Tables in CSV and JSON files, as people and spreadsheets save them."""
 
 import csv
 import io
-from collections.abc import Iterator, Mapping, Sequence
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from gil.cache_format.errors import InputError
 from gil.cache_format.names import class_key
 
-Row = tuple[int, dict[str, str]]  # line number, column -> value
 _HEADER_WITHIN_ROWS = 20
 _MOST_BYTES = 10**9
 
@@ -22,26 +25,66 @@ def read_text(file: Path) -> str:
         raise InputError(f"{file} is not UTF-8 text. Save it again as UTF-8 (in Excel: CSV UTF-8).") from None
 
 
-def read_table(
-    text: str, where: str, columns: Mapping[str, Sequence[str]], required: Sequence[str], multiline: str = ""
-) -> list[Row] | None:
-    """The rows under the first header that has the required columns; None if there is no such header.
+@dataclass(frozen=True)
+class Table:
+    where: str  # the file, for messages
+    headings: list[str]
+    lines: list[int]  # of the rows
+    rows: list[list[str]]
 
-    `columns` gives the headings that each column goes by, best first. Titles and empty rows are passed over.
-    A line break in any column but `multiline` is taken for an unclosed quote.
+    def find(self, names: Sequence[str]) -> int | None:
+        """The place of a column, by the headings that it goes by, best first."""
+        keys = [class_key(heading) for heading in self.headings]
+        return next((keys.index(name) for name in names if name in keys), None)
+
+    def column(self, place: int | None, multiline: bool = False) -> list[str]:
+        """Blanks for None. Unless it is `multiline`, a line break in it is taken for an unclosed quote."""
+        cells = [row[place] if place is not None and place < len(row) else "" for row in self.rows]
+        for line, cell in zip(self.lines, cells, strict=True):
+            if "\n" in cell and not multiline:
+                raise _misfit(self.where, line)
+        return cells
+
+
+def find_table(text: str, where: str, required: Sequence[Sequence[str]]) -> Table | None:
+    """The rows under the first header that has a heading of each required column; None if there is no such header.
+
+    Titles and empty rows are passed over.
     """
     for delimiter in ",;\t|":
         rows = split_rows(text, delimiter, where)
-        for _, (_, cells) in zip(range(_HEADER_WITHIN_ROWS), rows, strict=False):
-            headings = [class_key(cell) for cell in cells]
-            places = {
-                column: next(headings.index(name) for name in names if name in headings)
-                for column, names in columns.items()
-                if not set(names).isdisjoint(headings)
-            }
-            if places.keys() >= set(required):
-                return [_pick(line, row, len(cells), places, multiline, where) for line, row in rows if row != cells]
+        for _, headings in islice(rows, _HEADER_WITHIN_ROWS):
+            table = Table(where, headings, [], [])
+            if all(table.find(names) is not None for names in required):
+                for line, cells in rows:
+                    if any(cells[len(headings) :]):
+                        raise _misfit(where, line)
+                    if cells != headings:
+                        table.lines.append(line)
+                        table.rows.append(cells)
+                return table
     return None
+
+
+def read_json_table(text: str, where: str) -> Table | None:
+    """From an object on each line, or one array of objects. None for JSON of another form."""
+    if text.lstrip().startswith("["):
+        records = dict(enumerate(parse_json(text, where), 1))
+    else:
+        lines = enumerate(text.split("\n"), 1)
+        records = {number: parse_json(line, f"{where}, line {number}") for number, line in lines if line.strip()}
+    if not all(isinstance(record, dict) for record in records.values()):
+        return None
+    headings = list(dict.fromkeys(key for record in records.values() for key in record))
+    rows = [[_as_cell(record.get(key)) for key in headings] for record in records.values()]
+    return Table(where, headings, list(records), rows)
+
+
+def parse_json(text: str, where: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{where} is not JSON ({error}). Mend it, or save it again.") from None
 
 
 def split_rows(text: str, delimiter: str, where: str) -> Iterator[tuple[int, list[str]]]:
@@ -54,8 +97,11 @@ def split_rows(text: str, delimiter: str, where: str) -> Iterator[tuple[int, lis
         raise InputError(f"{where}, line {reader.line_num}: {error}. Look for an unclosed quote.") from None
 
 
-def _pick(line: int, cells: list[str], width: int, places: dict[str, int], multiline: str, where: str) -> Row:
-    row = {column: cells[place] if place < len(cells) else "" for column, place in places.items()}
-    if any(cells[width:]) or any("\n" in value for column, value in row.items() if column != multiline):
-        raise InputError(f"{where}, line {line}: the row does not fit the header. Check its quotes and separators.")
-    return line, row
+def _as_cell(value: object) -> str:
+    if isinstance(value, list) and len(value) <= 1:
+        value = value[0] if value else None
+    return "" if value is None else str(value).strip()
+
+
+def _misfit(where: str, line: int) -> InputError:
+    return InputError(f"{where}, line {line}: the row does not fit the header. Check its quotes and separators.")

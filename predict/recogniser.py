@@ -1,7 +1,7 @@
 """Recognising the actions in videos that are in no cache."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -16,10 +16,11 @@ from gil.cache_format.names import backbone_folder, class_key
 from gil.cache_format.schema import Vectors
 from gil.extract.backbones import DEFAULT_BACKBONE
 from gil.extract.decode import CLIP_FAULTS, explain_fault
+from gil.extract.folder_survey import Survey
 from gil.extract.lazy_model import LazyModel, create_models, name_backbone
-from gil.extract.listing import find_videos
 from gil.extract.sources import Source
 from gil.extract.streaming import Extractor, Machine, Outcome, Task
+from gil.predict.file_names import is_file_name
 from gil.predict.windows import Segment, Windows, join_windows
 
 if TYPE_CHECKING:
@@ -49,6 +50,9 @@ class Recogniser:
     ) -> None:
         if isinstance(classes, str) or not all(map(class_key, classes)) or not (classes or model):
             raise InputError('Name the classes, as --class "opening a door" --class "falling over", or give --model.')
+        for name in classes:
+            if is_file_name(name):
+                raise InputError(f'--class {name} names a file. Give each class in plain words, as "opening a door".')
         self._names, self._machine, places = classes, machine or Machine(), list(map(Path, weights))
         self._model: Model | None = None
         if model:
@@ -115,15 +119,23 @@ class Recogniser:
         return self._extractor
 
 
-def list_videos(places: Iterable[Place]) -> list[Path]:
+def list_videos(places: Iterable[Place], note: Callable[[str], None] = lambda _: None) -> list[Path]:
+    """`note` gets a line for each kind of thing that lies in a folder and is no video."""
     paths = []
     for place in map(Path, places):
         if not place.exists():
             raise InputError(f"There is no file or folder {place}. Check the path.")
-        inside = [place / clip for clip in find_videos(place)] if place.is_dir() else [place]
-        if not inside and not Source(place).list_frames():
-            raise InputError(f"There are no videos in {place}. Give video files, or folders that hold some.")
-        paths += inside or [place]
+        if not place.is_dir():
+            paths.append(place)
+        elif (survey := Survey(place)).clips:
+            paths += [place / clip for clip in survey.clips]
+            for line in survey.count_others():
+                note(f"{place}: {line}")
+        elif Source(place).list_frames():
+            paths.append(place)
+        else:
+            problem = " ".join([f"There are no videos in {place}.", *survey.count_others()])
+            raise InputError(f"{problem} Give video files, or folders that hold some.")
     return paths
 
 

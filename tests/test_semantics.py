@@ -8,10 +8,11 @@ import pytest
 import xarray
 from hypothesis import given
 from hypothesis import strategies as st
-from support import make_store, make_vectors, refusal, run, write_video
+from support import make_store, make_vectors, means, refusal, run, train, write_video
 
 from gil.cache_format.names import official_classes
 from gil.cache_format.reader import Store
+from gil.cache_format.schema import SAMPLE_CACHE
 from gil.extract.class_texts import ClassTexts, load_descriptions, spoken_name
 
 LABELS = ["JumpRope", "paris walk", "run", "sit"]
@@ -103,6 +104,8 @@ def test_own_descriptions_in_either_form(store, weights):
         ("v.txt", b"1 2\nrun 1 1\n", "no word of JumpRope"),
         ("v.csv", b"run,1,1\n", "lack JumpRope"),
         ("v.csv", b"run,1,1\nsit,1,x\n", "line 2"),
+        ("v.csv", b"run,1,1\nRun,1,2\n", "two different vectors"),
+        ("v.csv", b"class,description\nrun,Fast.\n,Faster.\n", "line 3: the description has no class"),
         ("v.json", b"[1]", "not a file of descriptions"),
         ("v.json", b'{"fly": "Wings."}', "none of the classes"),
         ("v.docx", b"", "no known kind"),
@@ -112,6 +115,74 @@ def test_bad_sources(store, name, content, message):
     Path(name).write_bytes(content)
     assert message in refusal("cache", "add-semantics", name)
     assert Store(store.path).sources == ["descriptions", "names"]
+
+
+def test_names_that_match_no_class_are_reported(store, weights):
+    Path("a.json").write_text(json.dumps({"run": "Fast.", "flying": "Wings.", "paris wlak": "A stroll."}))
+    output = run("cache", "add-semantics", "a.json", "--weights", weights)
+    assert "match no class: 'paris wlak' (did you mean 'paris walk'?), 'flying'." in output
+
+
+def add_vectors(store, vectors, *options, suffix=".npz"):
+    """Whether they count as aligned."""
+    np.savez("own.npz", names=store.classes, vectors=vectors)
+    lines = (",".join([name, *map(str, row)]) for name, row in zip(store.classes, vectors, strict=True))
+    Path("own.csv").write_text("\n".join(lines))
+    run("cache", "add-semantics", "own" + suffix, *options)
+    return Store(store.path).read_text("own").aligned
+
+
+@pytest.mark.parametrize("suffix", [".npz", ".csv"])
+def test_alignment_is_found_out(store, suffix):
+    built_in, noise = store.read_text("names").vectors, np.random.default_rng(1).normal(size=(4, 512))
+    assert add_vectors(store, 7 * (built_in + noise / 2), suffix=suffix)
+    assert not add_vectors(store, noise, suffix=suffix)
+    assert not add_vectors(store, built_in[:, :300], suffix=suffix)
+
+
+def test_alignment_that_cannot_be_found_out_must_be_given(store):
+    vectors = np.random.default_rng(1).normal(size=(4, 512)) + 3  # near the store's, but not class by class
+    np.savez("own.npz", names=store.classes, vectors=vectors)
+    assert "Give --aligned if" in refusal("cache", "add-semantics", "own.npz")
+    assert add_vectors(store, vectors, "--aligned")
+    assert not add_vectors(store, vectors, "--not-aligned")
+    np.savez("narrow.npz", names=store.classes, vectors=vectors[:, :300])
+    assert "cannot be aligned" in refusal("cache", "add-semantics", "narrow.npz", "--aligned")
+    assert "holds texts" in refusal("cache", "add-semantics", "names", "--aligned")
+    make_store(backbone="clip-b16", **make_vectors(4, width=512) | {"label": np.repeat(LABELS, 15)})
+    assert "with --backbone" in refusal("cache", "add-semantics", "own.npz", "--aligned")
+
+
+def test_exported_class_vectors_score_as_they_did():
+    shutil.copytree(SAMPLE_CACHE / "xclip-b32/hmdb51.zarr", "cache/xclip-b32/hmdb51.zarr")
+    run("cache", "export", "all.npz", "--no-frames")
+    with np.load("all.npz") as arrays:
+        np.savez("again.npz", names=arrays["classes"], vectors=arrays["text_descriptions"])
+    scores = []
+    for source in ("descriptions", "again", "all"):
+        if source != "descriptions":
+            run("cache", "add-semantics", f"{source}.npz")
+        results, _ = train("--semantics", source, "--seeds", 1, "--setting", "zsl", out=source)
+        scores.append(means(results, "gil", "zsl"))
+    assert scores[0] == scores[1] == scores[2]
+
+
+def test_an_import_does_not_judge_alignment_by_width(store, weights):
+    built_in, noise = store.read_text("names").vectors, np.random.default_rng(1).normal(size=(4, 512))
+    arrays = {
+        "features": noise,
+        "labels": LABELS,
+        "classes": LABELS,
+        "text_names": built_in,
+        "text_descriptions": built_in,
+    }
+    options = "--dataset", "in", "--backbone", "xclip-b32", "--weights", weights
+    np.savez("unclear.npz", **arrays, text_near=noise + 3)
+    assert "whether text_near lies" in refusal("cache", "import", "unclear.npz", *options)
+    np.savez("clear.npz", **arrays, text_same=built_in, text_other=noise)
+    run("cache", "import", "clear.npz", *options)
+    imported = Store(Path("cache/xclip-b32/in.zarr"))
+    assert [imported.read_text(source).aligned for source in ("same", "other")] == [True, False]
 
 
 def test_a_source_outlives_changes_to_the_clips(videos, weights):

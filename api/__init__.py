@@ -56,8 +56,8 @@ def extract(
 
 def train(
     cache: Place = "cache",
-    dataset: str | None = None,
-    backbone: str | None = None,
+    dataset: str | Sequence[str] | None = None,
+    backbone: str | Sequence[str] | None = None,
     methods: Sequence[str] = (),
     settings: Sequence[str] = (),
     seeds: int = 10,

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from gil.cache_format.errors import InputError
 from gil.cli import common
 
 app = common.create_app()
@@ -12,11 +13,14 @@ app = common.create_app()
 
 @app.command()
 def main(
+    context: typer.Context,
     cache: common.CacheOption = Path("cache"),
     sample: common.SampleOption = False,
-    dataset: Annotated[str | None, typer.Option(help="The target.", show_default="all in the cache")] = None,
+    dataset: Annotated[
+        list[str] | None, typer.Option(help="A target. Repeats.", show_default="all in the cache")
+    ] = None,
     backbone: Annotated[
-        str | None, typer.Option(help="One, or a+b to fuse them.", show_default="each in the cache")
+        list[str] | None, typer.Option(help="One, or a+b to fuse them. Repeats.", show_default="each in the cache")
     ] = None,
     method: Annotated[
         list[str] | None,
@@ -34,7 +38,9 @@ def main(
     splits: common.SplitsOption = None,
     seeds: common.SeedsOption = 10,
     first_seed: Annotated[int, typer.Option(min=0, max=10**9, help="The seed of the first seeded split.")] = 0,
-    shots: Annotated[int | None, typer.Option(min=1, help="Labelled clips of each unseen class, in few-shot.")] = None,
+    shots: Annotated[
+        list[int] | None, typer.Option(min=1, help="Labelled clips of each unseen class, in few-shot. Repeats.")
+    ] = None,
     tasks: Annotated[int | None, typer.Option(min=2, help="In the continual settings.", show_default="5")] = None,
     semantics: Annotated[str | None, typer.Option(help="The semantic source.", show_default="descriptions")] = None,
     pretrain: Annotated[
@@ -60,10 +66,15 @@ def main(
     with common.clear_errors():
         from gil.cache_format.schema import SAMPLE_CACHE
         from gil.trainer import summary
-        from gil.trainer.continuing import continue_training
+        from gil.trainer.continuing import ACCEPTED, continue_training, refuse_options
         from gil.trainer.job import TrainSettings
         from gil.trainer.run import train
 
+        typed = _list_typed_options(context)
+        if sample and "cache" in typed:
+            raise InputError("--sample and --cache each name a cache. Give one of them.")
+        if semantics:
+            changes = [*(changes or ()), f"semantics={semantics}"]
         request = TrainSettings(
             cache=SAMPLE_CACHE if sample else cache,
             dataset=dataset,
@@ -78,13 +89,16 @@ def main(
             pretrain=pretrain,
             keep_overlap=keep_overlap,
             config=config,
-            changes=common.parse_changes(changes) | ({"semantics": semantics} if semantics else {}),
+            changes=common.parse_changes(changes),
             published=published,
             device=common.check_device(device),
             out=out,
             overwrite=overwrite,
         )
         if continue_from:
+            refuse_options([flag for name, flag in typed.items() if name not in (*ACCEPTED, "sample", "continue_from")])
+            if "published" in typed:
+                common.say("--published has no effect: --continue-from reads no published file.")
             common.say(f"It is in {continue_training(continue_from, request, common.say).models[0]}")
             return
         with common.progress_bar("fits") as progress:
@@ -96,6 +110,12 @@ def main(
                 common.print_table(table.header, table.rows)
             common.say("\n".join(summary.list_remarks(data)))
         common.say(f"\nResults, predictions, models and report.html are in {run.folder}")
+
+
+def _list_typed_options(context: typer.Context) -> dict[str, str]:
+    """Those on the command line, even at their default values: each parameter's name, and its flag."""
+    sources = ((each, context.get_parameter_source(str(each.name))) for each in context.command.params)
+    return {str(each.name): each.opts[0] for each, source in sources if source and source.name == "COMMANDLINE"}
 
 
 if __name__ == "__main__":

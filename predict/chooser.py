@@ -1,7 +1,6 @@
 """From video vectors to class probabilities: by class names alone, by a saved model, or by both."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -88,21 +87,23 @@ class Chooser:
 
     @cached_property
     def _with_background(self) -> Classifier:
-        added, names = [] if self._texts is None else [self._texts], list(_BACKGROUND)
-        # Remembered, because they take SigLIP ten seconds.
-        key = ["background", self._describe(names).about, *(each.record for each in self._backbones)]
-        others = torch.tensor(remembered(key, lambda: self._encode(names).tolist()))
-        model = self._model
-        ours = torch.cat([*([model.memory.semantics[model.places]] if model and model.memory else []), *added])
+        added, others = [] if self._texts is None else [self._texts], self._encode_once(list(_BACKGROUND))
+        ours = torch.cat([self._describe_own_classes(self._model), *added] if self._model else added)
         return self._extend(torch.cat([*added, others[~mean_the_same(others, ours)]]))
 
+    def _describe_own_classes(self, model: Model) -> Tensor:
+        """As the background is described. A story or a definition lies too far from a prompt to be matched with it."""
+        if model.memory and model.about["recipe"]["semantics"] in schema.BUILT_IN_SOURCES:
+            return model.memory.semantics[model.places]
+        return self._encode_once(model.classes)
+
+    def _encode_once(self, names: list[str]) -> Tensor:
+        """Remembered, because a hundred names take SigLIP ten seconds."""
+        key = ["background", self._describe(names).about, *(each.record for each in self._backbones)]
+        return torch.tensor(remembered(key, lambda: self._encode(names).tolist()))
+
     def _extend(self, texts: Tensor) -> Classifier:
-        if not self._model:
-            return Classifier(texts)
-        classifier = self._model.classifier
-        return replace(
-            classifier, anchors=torch.cat([classifier.anchors, self._model.restore_cycle().directions(texts)])
-        )
+        return self._model.extend(texts) if self._model else Classifier(texts)
 
     def _encode(self, names: list[str]) -> Tensor:
         return normalize(torch.from_numpy(encode_for_all(self._backbones, self._describe(names))), dim=1)

@@ -86,11 +86,15 @@ def calibrate_few_shot(start: Cycle, seen: Examples, shots: int) -> Tensor:
             cycle = start.fork()
             cycle.learn(seen.of_classes(pseudo_seen))
             few = seen.take(take_per_class(train, labels, shots, fold), pseudo_new)
-            test = take_a_few(seen, held, pseudo_new)
+            test = take_a_few(seen, [held], pseudo_new)
             rehearsals.append(_Rehearsal(few_shot_terms(cycle, few, test.features), test.labels, len(pseudo_new)))
-    # With little to rehearse on, the shots are trusted more the more there are.
+    return _fit(rehearsals, seen.features.new_tensor(guess_few_shot_weights(shots)), pull=5.0)
+
+
+def guess_few_shot_weights(shots: int) -> list[float]:
+    """With little or nothing to rehearse on, the shots are trusted more the more there are."""
     trust = shots / (shots + 4)
-    return _fit(rehearsals, seen.features.new_tensor([1 - trust, trust, trust]), pull=5.0)
+    return [1 - trust, trust, trust]
 
 
 def _fit(rehearsals: list[_Rehearsal], prior: Tensor, pull: float = 1.0) -> Tensor:

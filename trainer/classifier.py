@@ -14,7 +14,7 @@ CENTRED_LOGIT_SCALE = 30.0  # cosines between centred vectors spread wider
 # The weights of `Prototypes.terms` that leave the anchors' logits as they are.
 TEXT_ONLY = (1.0, 0.0, 0.0, 0.0, 0.0)
 OFFSET_TERM = 2
-_BLOCK = 1024  # clips scored at a time
+BLOCK = 1024  # clips scored at a time
 
 
 def even_out(logits: Tensor, known: int) -> Tensor:
@@ -80,7 +80,7 @@ class Classifier:
 
     def scores(self, features: Tensor) -> Tensor:
         """[clips, classes] for unit-length features. Each clip is scored on its own."""
-        scores = torch.cat([self._score_block(self.project(block)) for block in features.split(_BLOCK)])
+        scores = torch.cat([self._score_block(self.project(block)) for block in features.split(BLOCK)])
         if not scores.isfinite().all():
             raise TrainingError(
                 "Training diverged: the scores are not finite. Run `gil-cache verify`, and try the default settings."

@@ -8,8 +8,8 @@ import numpy as np
 
 from gil.cache_format.schema import Rows
 from gil.trainer.data import Examples, Indices
-from gil.trainer.evaluation import Predictions, Task, trainable_rows
-from gil.trainer.holdout import cut_classes
+from gil.trainer.evaluation import Predictions, Task
+from gil.trainer.holdout import cut_classes, keep_apart
 from gil.trainer.learners import Learner
 from gil.trainer.metrics import per_class_accuracy, score
 
@@ -30,10 +30,11 @@ class Schedule:
             seen, unseen = (np.array_split(random.permutation(side), count) for side in (split.seen, split.unseen))
             so_far = [np.concatenate(unseen[: step + 1]) for step in range(count)]
             return cls(seen, so_far, task.train_rows, np.union1d(task.cut.test, task.unseen_rows))
-        classes = random.permutation(np.union1d(split.seen, split.unseen))
-        seen, cut = np.array_split(classes, count), cut_classes(dataset, classes)
+        cut = keep_apart(dataset, cut_classes(dataset, np.concatenate([split.seen, task.untrained, split.unseen])))
+        classes = random.permutation(np.unique(dataset.labels[cut.train]))
+        seen = np.array_split(classes, count)
         to_come = [np.concatenate([classes[:0], *seen[step + 1 :]]) for step in range(count)]
-        return cls(seen, to_come, trainable_rows(dataset, cut.train, cut.test, classes), cut.test)
+        return cls(seen, to_come, cut.train, cut.test)
 
     def is_testable(self, labels: Indices) -> bool:
         return all(np.isin(classes, labels[self.test]).any() for classes in self.seen)
@@ -45,8 +46,8 @@ class Schedule:
             learner.learn(everything.take(self.train[np.isin(labels[self.train], classes)], classes))
             candidates = np.concatenate([*self.seen[: step + 1], unseen])
             rows = self.test[np.isin(labels[self.test], candidates)]
-            scores = learner.generalised(everything.semantics[unseen]).scores(everything.features[rows])
-            steps.append(Predictions.from_scores(rows, scores, candidates))
+            scorer = learner.generalised(everything.semantics[unseen])
+            steps.append(Predictions.by_scorer(rows, scorer, everything, candidates))
         return steps
 
     def score(self, steps: list[Predictions], labels: Indices) -> tuple[dict[str, float], list[list[Any]]]:

@@ -18,8 +18,11 @@ from gil.cache_format.errors import InputError
 from gil.cache_format.names import some_of
 from gil.cache_format.reader import Store
 from gil.cache_format.schema import Rows
+from gil.trainer.footage import Footage, locate_footage
 
 Indices = NDArray[np.int64]
+MOST_CLASSES = 20_000
+NO_TEXT = "(none)"  # the semantic source of a method that reads none
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,7 @@ class Examples:
     labels: Tensor  # [clips], rows of `semantics`
     groups: Indices  # [clips]; clips with one number come from one source video
     semantics: Tensor  # [classes, semantic width]
+    footage: Footage | None = None  # where some clips are stretches of files
 
     @cached_property
     def fingerprint(self) -> str:
@@ -45,6 +49,7 @@ class Examples:
             position[self.labels[rows]],
             self.groups[rows],
             self.semantics[classes],
+            self.footage.take(rows) if self.footage else None,
         )
 
     def of_classes(self, classes: Indices) -> "Examples":
@@ -64,18 +69,22 @@ class Dataset:
     def __init__(self, store: Store, device: torch.device) -> None:
         store.require_finished()
         self.store, self.rows = store, store.rows_with(schema.DONE)
-        self.clips, labels, groups, self.subsets, self.checksums = (
+        self.clips, labels, groups, self.subsets, checksums = (
             store.column(name)[self.rows] for name in ("clip", "label", "group", "subset", "checksum")
         )
         self.classes = sorted(set(labels))
+        check_class_count(len(self.classes), str(store.path))
         self.labels = _number(labels.tolist(), self.classes)
         vectors = store.read_vectors(self.rows)
-        # Byte-identical files share a number. Imported clips have no checksum, and are known by their vectors.
-        self.contents = _number(
-            [checksum or digest_arrays(vector) for checksum, vector in zip(self.checksums, vectors, strict=True)]
-        )
-        self.groups = np.where(groups == "", self.contents + len(self.rows), _number(groups.tolist()))
-        self.has_groups = bool((groups != "").any())
+        # Byte-identical files share a digest. Imported clips have no checksum, and are known by their vectors.
+        self.digests = [checksum or digest_arrays(vector) for checksum, vector in zip(checksums, vectors, strict=True)]
+        self.contents = _number(self.digests)
+        self.files = {"clip": self.clips, "checksum": checksums, "file_size": store.column("file_size")[self.rows]}
+        self.footage = locate_footage(self.files)
+        self.has_groups = bool(self.footage or (groups != "").any())
+        sources = self.footage.files if self.footage else self.contents
+        self.given_groups = np.where(groups == "", sources + len(self.rows), _number(groups.tolist()))
+        self.groups = self.footage.join_groups(self.given_groups) if self.footage else self.given_groups
         self.features = torch.from_numpy(vectors).to(device)
         normalize(self.features, dim=1, out=self.features)
         self._semantics: dict[str, Tensor] = {}
@@ -83,9 +92,10 @@ class Dataset:
     @cached_property
     def fingerprint(self) -> str:
         names = json.dumps([self.classes, self.clips.tolist(), self.subsets.tolist()]).encode()
-        return digest_arrays(
-            np.frombuffer(names, np.uint8), self.features.cpu().numpy(), self.labels, self.groups, self.contents
-        )
+        numbers = [self.labels, self.given_groups, self.contents]
+        if self.footage:
+            numbers.append(self.footage.files)
+        return digest_arrays(np.frombuffer(names, np.uint8), self.features.cpu().numpy(), *numbers)
 
     def is_aligned(self, source: str) -> bool:
         """Whether it has this source, in a form that can score clips with no training."""
@@ -97,6 +107,8 @@ class Dataset:
         """[classes, semantic width], unit length."""
         if source == schema.XCLIP_LOGITS:
             return torch.eye(len(self.classes), device=self.features.device)
+        if source == NO_TEXT:
+            return self.features.new_zeros(len(self.classes), 0)
         if source not in self._semantics:
             self._semantics[source] = self._read_semantics(source)
         return self._semantics[source]
@@ -107,9 +119,8 @@ class Dataset:
         if source == schema.XCLIP_LOGITS:
             columns = np.isin(self.store.classes, self.classes)
             features = torch.from_numpy(self.store.read_array(source)[self.rows][:, columns]).to(features.device)
-        return Examples(
-            features, torch.from_numpy(self.labels).to(features.device), self.groups, self.semantics(source)
-        )
+        labels = torch.from_numpy(self.labels).to(features.device)
+        return Examples(features, labels, self.groups, self.semantics(source), self.footage)
 
     def _read_semantics(self, source: str) -> Tensor:
         store = self.store
@@ -123,6 +134,14 @@ class Dataset:
         if lacking := text.about.get("lacking"):
             raise InputError(f"{store.path}: {source} lacks {some_of(lacking)}, which came later. Run {adding} again.")
         return normalize(torch.from_numpy(text.vectors), dim=1).to(self.features.device)
+
+
+def check_class_count(count: int, where: str) -> None:
+    if count > MOST_CLASSES:
+        raise InputError(
+            f"{where} has {count:,} classes, and the limit is {MOST_CLASSES:,}. Check that the labels name classes and"
+            " not clips, or split the dataset."
+        )
 
 
 def digest_arrays(*arrays: NDArray[Any]) -> str:

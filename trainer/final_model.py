@@ -1,5 +1,6 @@
 """The model that a run leaves behind: fitted on every labelled clip, for use, and never scored."""
 
+from dataclasses import replace
 from typing import Any
 
 from gil.trainer.classifier import Classifier
@@ -32,6 +33,7 @@ def fit_model(job: Job, trainer: Trainer) -> Model:
 def export_model(learner: Learner, classes: list[str], about: dict[str, Any]) -> Model:
     classifier = learner.generalised(learner.tasks[0][:0])
     assert isinstance(classifier, Classifier)
+    classifier = replace(classifier, even_sides=False)
     if isinstance(learner, GilLearner):
         return Model(classes, classifier, learner.cycle.memory, learner.known, about)
     return Model(classes, classifier, None, None, about)
@@ -42,14 +44,15 @@ def _calibrate_probabilities(trainer: Trainer, everything: Examples) -> dict[str
 
     `closed` is for the model's own classes, and `open` for when others are added by their names.
     """
-    with seeded(0):
+    with seeded(0, trainer.setup.device):
         rehearsal = next(rehearse_generalised(everything), None)
     if not rehearsal:
         return {}
     train, test = rehearsal
-    learner, known = trainer.fit(train, seed=0), len(train.semantics)
+    model, known = export_model(trainer.fit(train, seed=0), [], trainer.method.describe()), len(train.semantics)
     features, labels = test.features[test.labels < known], test.labels[test.labels < known]
-    found = {"closed": calibrate(learner.generalised(test.semantics[:0]).scores(features), labels)}
-    if isinstance(learner, GilLearner) and learner.cycle.recipe.is_restorable:
-        found["open"] = calibrate(learner.generalised(test.semantics[known:]).scores(test.features), test.labels)
+    found = {"closed": calibrate(model.classifier.scores(features), labels)}
+    if model.can_learn:
+        with seeded(0, trainer.setup.device):
+            found["open"] = calibrate(model.extend(test.semantics[known:]).scores(test.features), test.labels)
     return found

@@ -28,22 +28,22 @@ def measure_forgetting(
     train = without_copies(dataset, rows[folds != index % FOLDS], test)
     classes = np.unique(dataset.labels[train])
     test = test[np.isin(dataset.labels[test], classes)]
-    base, features = everything.take(train, classes), everything.features[test]
+    base = everything.take(train, classes)
     learner = trainer.method.learner(trainer.setup)
     learner.pretrain(base)
     if not isinstance(learner, GilLearner):
-        scores = learner.zero_shot(base.semantics).scores(features)
-        return dict.fromkeys(STAGES, Predictions.from_scores(test, scores, classes))
+        scorer = learner.zero_shot(base.semantics)
+        return dict.fromkeys(STAGES, Predictions.by_scorer(test, scorer, everything, classes))
     start = learner.cycle
 
     def predict(cycle: Cycle, learn: bool) -> Predictions:
-        with seeded(index):
+        with seeded(index, trainer.setup.device):
             if learn:
                 cycle.learn(seen)
             # Tuning at test time would replay these very classes, and hide what the head has lost.
-            known = torch.arange(len(classes), device=features.device)
+            known = torch.arange(len(classes), device=base.features.device)
             classifier = cycle.create_classifier(known, base.semantics[:0], adapt=False)
-        return Predictions.from_scores(test, classifier.scores(features), classes)
+        return Predictions.by_scorer(test, classifier, everything, classes)
 
     forgetful = start.fork()
     forgetful.recipe = replace(start.recipe, memory="none")

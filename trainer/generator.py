@@ -9,7 +9,7 @@ from torch.nn.functional import cross_entropy, mse_loss, normalize
 
 from gil.trainer.data import Examples
 from gil.trainer.memory import Memory
-from gil.trainer.networks import Standardiser, create_adam, create_mlp, descend, fast_products, freeze
+from gil.trainer.networks import Adam, Standardiser, create_mlp, descend, fast_products, freeze
 from gil.trainer.recipe import Recipe
 
 
@@ -75,8 +75,8 @@ class WganGenerator:
         statistics, device = Memory.of(examples), examples.features.device
         means, spreads = self._features(statistics.means), statistics.spreads() / self._features.scale
         texts = self._texts(examples.semantics)
-        critic = create_adam(self._critic.parameters(), beta1=0.5)
-        others = create_adam([*self._generator.parameters(), *self._projection.parameters()], beta1=0.5)
+        critic = Adam(self._critic.parameters(), beta1=0.5)
+        others = Adam([*self._generator.parameters(), *self._projection.parameters()], beta1=0.5)
         for _ in range(math.ceil(self._steps * share)):
             # F and H do not change during the critic's steps, so all their batches are made at once.
             rows = torch.randint(len(examples.labels), (self._CRITIC_STEPS + 1, self._BATCH), device=device)

@@ -7,7 +7,13 @@ import torch
 from torch import Tensor
 
 from gil.trainer import transductive
-from gil.trainer.calibration import calibrate_few_shot, calibrate_generalised, create_prototypes, few_shot_terms
+from gil.trainer.calibration import (
+    calibrate_few_shot,
+    calibrate_generalised,
+    create_prototypes,
+    few_shot_terms,
+    guess_few_shot_weights,
+)
 from gil.trainer.classifier import Classifier
 from gil.trainer.cycle import Cycle
 from gil.trainer.data import Examples
@@ -73,19 +79,20 @@ class GilLearner(Learner):
 
     def transductive(self, unseen: Tensor, features: Tensor) -> Tensor:
         classifier = self.zero_shot(unseen)
-        if not self._cycle:
-            return classifier.scores(features)
-        whitening = self._cycle.memory.whitening(1.0)
+        unwhitened = torch.eye(features.shape[1], device=features.device)
+        whitening = self._cycle.memory.whitening(1.0) if self._cycle else unwhitened
         return transductive.refine(classifier.project(features), classifier.scores(features), whitening)
 
     def few_shot(self, shots: Examples, features: Tensor) -> Tensor:
-        if not self._latest:
-            return super().few_shot(shots, features)
+        """If it has learned nothing yet, the shots are its first classes."""
+        start, count = self._cycle or self._initialise(shots, is_pretraining=False), int(shots.labels.bincount().max())
         with self.seeded():
-            terms = few_shot_terms(self.cycle.fork(), shots, features)
-            if not self.cycle.recipe.calibrated:
+            terms = few_shot_terms(start.fork(), shots, features)
+            if not start.recipe.calibrated:
                 return terms[:, :, 0]
-            return terms @ calibrate_few_shot(*self._latest, int(torch.bincount(shots.labels).max()))
+            if not self._latest:
+                return terms @ terms.new_tensor(guess_few_shot_weights(count))
+            return terms @ calibrate_few_shot(*self._latest, count)
 
     def retrace(self, unseen: Tensor) -> list[Classifier]:
         """The zero-shot classifier before the current task, and after each of its increments."""
@@ -118,7 +125,7 @@ class GilLearner(Learner):
         if (start := shared.pop(key, None)) is None:
             while len(shared) >= _MOST_SHARED:
                 del shared[next(iter(shared))]
-            with seeded(self.seed):
+            with seeded(self.seed, self.setup.device):
                 start = Cycle.initialise(key[0], base, self.setup.aligned, is_pretraining)
         shared[key] = start  # last, as the most recently used
         return start.with_recipe(recipe, base)

@@ -10,7 +10,7 @@ from torch.nn.functional import cross_entropy, linear, normalize
 
 from gil.trainer.classifier import LOGIT_SCALE, Classifier
 from gil.trainer.data import Examples
-from gil.trainer.networks import Standardiser, create_adam, create_mlp, descend, fast_products
+from gil.trainer.networks import Adam, Standardiser, create_mlp, descend, fast_products
 from gil.trainer.recipe import Recipe
 
 Batch = tuple[Tensor, Tensor]  # features [count, width], and labels [count] that index the candidates
@@ -37,6 +37,7 @@ class ResidualHead:
 
     _PULL = 1.6
     _STEP = 0.15 / _PULL  # the pull alone would undo 15% of the correction in each step
+    _MOST_CLASSES_AS_BASIS = 1024
 
     def __init__(self, centre: Tensor, correction: Tensor | None = None) -> None:
         self._centre = centre
@@ -45,18 +46,24 @@ class ResidualHead:
     def tune(self, batches: Iterable[Batch], candidates: Candidates, final: bool = False) -> None:
         """Gradient descent on cross-entropy, written out. The steps need the correction only along the anchors."""
         anchors, kept = candidates.directions, 1 - self._STEP * self._PULL
-        offset, overlaps = self._centre @ anchors.T, anchors @ anchors.T
-        start = self._correction @ anchors.T  # [width, classes]
-        moves, remaining = torch.zeros_like(start), 1.0  # the correction is `remaining * start + moves @ anchors`
+        # The correction is `remaining * self._correction + moves @ basis`. The anchors are the basis while they are
+        # few. With many it is the features' own axes, so that nothing grows as the square of the classes.
+        by_class = len(anchors) <= self._MOST_CLASSES_AS_BASIS
+        basis = anchors if by_class else torch.eye(len(self._centre), device=anchors.device)
+        offset, overlaps = self._centre @ anchors.T, basis @ basis.T
+        start = self._correction @ basis.T  # [width, basis]
+        moves, remaining = torch.zeros_like(start), 1.0
         for features, labels in batches:
             centred = features - self._centre
             with fast_products(features.device):
-                weight = torch.add(anchors.T, start, alpha=remaining) + moves @ overlaps
-                errors = (centred @ weight).float().add_(offset).mul_(LOGIT_SCALE).softmax(1)
+                weight = torch.add(basis.T, start, alpha=remaining) + moves @ overlaps
+                cosines = centred @ weight if by_class else centred @ weight @ anchors.T
+                errors = cosines.float().add_(offset).mul_(LOGIT_SCALE).softmax(1)
                 errors[torch.arange(len(labels)), labels] -= 1
-                moves.mul_(kept).sub_(centred.T @ errors, alpha=self._STEP * LOGIT_SCALE / len(labels))
+                gradient = centred.T @ (errors if by_class else errors @ anchors)
+                moves.mul_(kept).sub_(gradient, alpha=self._STEP * LOGIT_SCALE / len(labels))
             remaining *= 1 if final else kept
-        self._correction = torch.addmm(self._correction, moves, anchors, beta=remaining)
+        self._correction = torch.addmm(self._correction, moves, basis, beta=remaining)
 
     def create_classifier(self, candidates: Candidates, generate: Callable[[Tensor], Tensor]) -> Classifier:
         weight = torch.eye(len(self._centre), device=self._centre.device) + self._correction
@@ -92,7 +99,7 @@ class MlpHead:
         fresh = torch.randn(added, self._CLASSIFIER_WIDTH, device=self._outputs.device) / self._CLASSIFIER_WIDTH**0.5
         self._outputs = torch.cat([self._outputs.detach(), fresh]).requires_grad_()
         network = nn.Sequential(self._first, nn.ReLU(), self._second, self._classifier)
-        optimiser = create_adam([*network.parameters(), self._outputs])
+        optimiser = Adam([*network.parameters(), self._outputs])
         for features, labels in batches:
             with fast_products(features.device):
                 loss = cross_entropy(network(self._standardise(features)) @ self._outputs[candidates.ids].T, labels)
@@ -104,6 +111,8 @@ class MlpHead:
         weight = self._first.weight / self._standardise.scale
         first = weight, self._first.bias - weight @ self._standardise.centre
         labels = torch.arange(len(candidates.ids), device=weight.device).repeat_interleave(self._FEATURES_PER_ANCHOR)
-        embedded = torch.cat([self._second(linear(generate(block), *first).relu()) for block in labels.split(2048)])
-        anchors = normalize(embedded.unflatten(0, (-1, self._FEATURES_PER_ANCHOR)).mean(1), dim=1)
+        blocks = labels.split(8 * self._FEATURES_PER_ANCHOR)
+        embedded = (self._second(linear(generate(block), *first).relu()) for block in blocks)
+        means = [each.unflatten(0, (-1, self._FEATURES_PER_ANCHOR)).mean(1) for each in embedded]
+        anchors = normalize(torch.cat(means), dim=1)
         return Classifier(anchors, (first, (self._second.weight.clone(), self._second.bias.clone())))

@@ -1,5 +1,6 @@
 """Cutting the clips of some classes into those that train and those that test."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,11 +10,14 @@ import torch
 from numpy.typing import NDArray
 
 from gil.cache_format import schema
+from gil.cache_format.errors import InputError
+from gil.cache_format.names import some_of
 from gil.cache_format.schema import Rows
 from gil.trainer.data import Dataset, Examples, Indices
 
 _FOLDS = 3
 _CLIPS_PER_CLASS = 20  # scored in a rehearsal
+_MOST_SCORES = 5_000_000  # of a rehearsal, clips times classes; they fit a handful of numbers
 
 
 @dataclass(frozen=True)
@@ -24,17 +28,42 @@ class Cut:
 
 
 def cut_classes(dataset: Dataset, classes: Indices) -> Cut:
-    """By the official subsets if they give every class a training clip; else a fifth of each is held out.
+    """By the subsets if any clip is marked `test`. Of a class that they do not divide, a fifth is held out.
 
+    A clip that is marked `test` or `unused` never trains, even if that leaves its class without one that does.
     Only clips of `classes` are looked at, so the labels of other classes cannot steer the cut.
     """
-    rows = np.flatnonzero(np.isin(dataset.labels, classes))
-    subsets = dataset.subsets[rows]
-    train, test = rows[subsets == schema.TRAIN], rows[subsets == schema.TEST]
-    if len(test) and np.isin(classes, dataset.labels[train]).all():
-        return Cut(train, test, official=True)
+    rows = np.flatnonzero(np.isin(dataset.labels, classes) & (dataset.subsets != schema.UNUSED))
+    labels, subsets = dataset.labels[rows], dataset.subsets[rows]
+    is_train, is_test = subsets == schema.TRAIN, subsets == schema.TEST
+    if not is_test.any():
+        return Cut(*_hold_out_a_fifth(dataset, rows), official=False)
+    has_train, has_test = np.isin(labels, labels[is_train]), np.isin(labels, labels[is_test])
+    is_train |= has_test & ~has_train & ~is_test  # where only the test clips are marked
+    train, test = _hold_out_a_fifth(dataset, rows[~has_train & ~has_test])
+    return Cut(np.union1d(rows[is_train], train), np.union1d(rows[is_test], test), official=True)
+
+
+def _hold_out_a_fifth(dataset: Dataset, rows: Rows) -> tuple[Rows, Rows]:
     held = hold_out_groups(dataset.labels[rows], dataset.groups[rows], seed=0)
-    return Cut(rows[~held], rows[held], official=False)
+    if not held.any():  # as when overlapping windows chain all the groups of a recording into one
+        held = hold_out_groups(dataset.labels[rows], dataset.given_groups[rows], seed=0)
+    return rows[~held], rows[held]
+
+
+def keep_apart(dataset: Dataset, cut: Cut, also_tested: Rows | None = None) -> Cut:
+    """Without the training clips that show tested footage, nor the test clips of classes that then have none."""
+    tested = cut.test if also_tested is None else np.concatenate([cut.test, also_tested])
+    train = without_copies(dataset, cut.train, tested)
+    if len(emptied := np.setdiff1d(dataset.labels[cut.train], dataset.labels[train])):
+        names = some_of(dataset.classes[label] for label in emptied)
+        raise InputError(
+            f"{dataset.store.path}: every training clip of {names} is a copy of a tested file. Remove the copies, "
+            "and extract again."
+        )
+    if dataset.footage:
+        train = train[~dataset.footage.overlaps(train, tested)]
+    return Cut(train, cut.test[np.isin(dataset.labels[cut.test], dataset.labels[train])], cut.official)
 
 
 def without_copies(dataset: Dataset, rows: Rows, tested: Rows) -> Rows:
@@ -85,14 +114,22 @@ def cut_examples(seen: Examples, classes: Indices, seed: int) -> tuple[Rows, Row
     return rows[~held], rows[held]
 
 
-def take_a_few(seen: Examples, rows: Rows, classes: Indices) -> Examples:
-    return seen.take(take_per_class(rows, seen.labels.cpu().numpy(), _CLIPS_PER_CLASS, seed=0), classes)
+def take_a_few(seen: Examples, sides: list[Rows], classes: Indices) -> Examples:
+    """Clips to score in a rehearsal, some from each of the `sides`."""
+    labels = seen.labels.cpu().numpy()
+    rows = take_per_class(np.concatenate(sides), labels, _CLIPS_PER_CLASS, seed=0)
+    if (step := math.ceil(len(rows) * len(classes) / _MOST_SCORES)) > 1:
+        rows = np.concatenate([rows[np.isin(rows, side)][::step] for side in sides])
+    return seen.take(rows, classes)
 
 
 def rehearse_generalised(seen: Examples) -> Iterator[tuple[Examples, Examples]]:
     """GZSL inside the seen classes: clips to learn from, and clips to test, whose first classes are those learned."""
     for fold, (pseudo_seen, pseudo_unseen) in enumerate(fold_classes(seen)):
         train, held = cut_examples(seen, pseudo_seen, fold)
-        if len(held):
-            tested = np.concatenate([held, np.flatnonzero(np.isin(seen.labels.cpu().numpy(), pseudo_unseen))])
-            yield seen.take(train, pseudo_seen), take_a_few(seen, tested, np.concatenate([pseudo_seen, pseudo_unseen]))
+        others = np.flatnonzero(np.isin(seen.labels.cpu().numpy(), pseudo_unseen))
+        if seen.footage:
+            others = others[~seen.footage.overlaps(others, train)]
+        if len(held) and len(others):
+            classes = np.concatenate([pseudo_seen, pseudo_unseen])
+            yield seen.take(train, pseudo_seen), take_a_few(seen, [held, others], classes)

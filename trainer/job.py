@@ -1,29 +1,38 @@
 """What is asked of the trainer, and what that comes to for one target store."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from gil.cache_format import schema
+from gil.trainer.backbone_training import classes_in_backbone_training
 from gil.trainer.continual import Schedule
 from gil.trainer.data import Dataset
-from gil.trainer.evaluation import Task
+from gil.trainer.evaluation import FEW_SHOT, Task
 from gil.trainer.methods import CONTINUAL, Method, Trainer
-from gil.trainer.overlap import classes_in_backbone_training
 from gil.trainer.pretraining import Pretraining
+
+Value = TypeVar("Value", str, int)
+
+
+def list_values(given: Value | Sequence[Value] | None) -> list[Value]:
+    """Of a setting that takes one value or several."""
+    values = [given] if isinstance(given, str) or not isinstance(given, Sequence) else given
+    return [value for value in dict.fromkeys(values) if value is not None]
 
 
 @dataclass(frozen=True)
 class TrainSettings:
     cache: Path = Path("cache")
-    dataset: str | None = None
-    backbone: str | None = None
+    dataset: str | Sequence[str] | None = None  # each is run; all in the cache if none
+    backbone: str | Sequence[str] | None = None
     methods: tuple[str, ...] = ()  # gil if none
     settings: tuple[str, ...] = ()  # zsl and gzsl if none
     splits: str | None = None  # a file, xu, truze, er, all or proposed; seeded halves if not given
     seeds: int = 10
     first_seed: int = 0
-    shots: int | None = None
+    shots: int | Sequence[int] | None = None
     tasks: int | None = None  # in the continual settings
     pretrain: str | None = None  # kinetics400 if the cache has it; "none" for none
     keep_overlap: bool = False
@@ -42,14 +51,18 @@ class Job:
     splits: str
     tasks: list[Task]
     methods: list[Method]
-    not_applicable: list[str]  # the text baselines, where no text vectors are aligned with the videos
+    not_applicable: list[str]  # the baselines that score by text, where no text vectors are aligned with the videos
     settings: list[str]
-    shots: int | None
+    shots: list[int]
     continual_tasks: int
     notes: list[str]
 
     def settings_of(self, method: Method) -> list[str]:
         return [setting for setting in self.settings if setting in method.runs_in]
+
+    def name_few_shot(self, shots: int) -> str:
+        """For the predictions with so many shots."""
+        return f"{FEW_SHOT}-k{shots}" if len(self.shots) > 1 else FEW_SHOT
 
     def schedule(self, index: int, setting: str) -> Schedule:
         return Schedule.of(self.tasks[index], setting, self.continual_tasks)
@@ -61,6 +74,7 @@ class Job:
             lambda: self.pretraining.examples(source) if self.pretraining else None,
             self.dataset.is_aligned(source),
             shared,
+            self.dataset.features.device,
         )
 
     def describe(self) -> dict[str, Any]:
@@ -96,7 +110,7 @@ class Job:
             "extraction_runs": dataset.store.provenance.runs,
             "pretraining": self.pretraining.describe() if self.pretraining else None,
             "settings": self.settings,
-            "shots": self.shots,
+            "shots": self.shots if len(self.shots) > 1 else next(iter(self.shots), None),
             "methods": {method.name: method.describe() for method in self.methods},
             "not_applicable": self.not_applicable,
             "notes": self.notes,

@@ -12,12 +12,21 @@ from torch import Tensor
 from gil.trainer.classifier import Classifier
 from gil.trainer.data import Examples
 
+CPU = torch.device("cpu")
+
 
 @contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    """Each stage is seeded on its own, so no score depends on which other settings were run."""
-    with torch.random.fork_rng():
-        torch.manual_seed(seed)
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Each stage is seeded on its own, so no score depends on which other settings were run.
+
+    Only `device` is touched: by default torch would start every GPU to save its state.
+    """
+    gpus = [device] if device.type == "cuda" else []
+    with torch.random.fork_rng(gpus):
+        torch.default_generator.manual_seed(seed)
+        for gpu in gpus:
+            with torch.cuda.device(gpu):
+                torch.cuda.manual_seed(seed)
         yield
 
 
@@ -31,6 +40,7 @@ class Setup:
     settings: Any  # the method's own kind of `Settings`
     aligned: bool  # whether semantic vectors lie among the features
     shared: dict[Any, Any] = field(default_factory=dict)  # costly starts, kept for methods that begin alike
+    device: torch.device = CPU
 
 
 class Learner:
@@ -74,4 +84,4 @@ class Learner:
 
     def seeded(self) -> Any:
         """For a stage of the latest task."""
-        return seeded(self.seed + 1_000_003 * max(len(self.tasks) - 1, 0))
+        return seeded(self.seed + 1_000_003 * max(len(self.tasks) - 1, 0), self.setup.device)

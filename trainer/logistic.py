@@ -9,11 +9,13 @@ from torch.nn.functional import cross_entropy
 from gil.trainer.data import Examples
 
 _INVERSE_PENALTY = 100.0  # scikit-learn's C, for unit-length features
+_MOST_HISTORY_BYTES = 2**28  # L-BFGS keeps two copies of the weights for each step that it remembers
 
 
 def minimise(loss: Callable[[Tensor], Tensor], start: Tensor, steps: int) -> Tensor:
     weights = start.clone().requires_grad_()
-    optimiser = torch.optim.LBFGS([weights], max_iter=steps, line_search_fn="strong_wolfe")
+    history = max(min(steps, _MOST_HISTORY_BYTES // (2 * weights.nbytes)), 3)
+    optimiser = torch.optim.LBFGS([weights], max_iter=steps, history_size=history, line_search_fn="strong_wolfe")
 
     def evaluate() -> Tensor:
         optimiser.zero_grad()

@@ -1,11 +1,13 @@
 """Which methods a run has, with which settings, and whether a store can serve them."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 from gil.cache_format import schema
 from gil.cache_format.errors import InputError
 from gil.cache_format.reader import Store
-from gil.trainer.data import Dataset
+from gil.trainer.data import NO_TEXT, Dataset
 from gil.trainer.job import TrainSettings
 from gil.trainer.methods import METHODS, Method, get_method
 from gil.trainer.pretraining import DEFAULT_PRETRAINING, Pretraining
@@ -26,6 +28,7 @@ def choose_methods(request: TrainSettings, settings: list[str]) -> list[Method]:
     in_file = read_settings_file(request.config) if request.config else {}
     for changes, where in ((in_file, str(request.config)), (request.changes, "--set")):
         names = list(dict.fromkeys(name for method in trained or [METHODS["gil"]] for name in method.recipe.names))
+        _refuse_conflicts(changes, where)
         if unknown := [key for key in changes if setting_name(key) not in names]:
             raise InputError(f"{where}: there is no setting {unknown[0]!r}. Choose from: {', '.join(names)}.")
         trained = [replace(method, recipe=method.recipe.updated(changes, where)) for method in trained]
@@ -33,12 +36,19 @@ def choose_methods(request: TrainSettings, settings: list[str]) -> list[Method]:
     return [method for method in METHODS.values() if method.is_baseline and in_use & set(method.runs_in)] + trained
 
 
+def _refuse_conflicts(changes: Mapping[str, Any], where: str) -> None:
+    """`class-share` and `class_share` are one setting."""
+    values: dict[str, Any] = {}
+    for key, value in changes.items():
+        if (first := values.setdefault(setting_name(key), value)) != value:
+            raise InputError(f"{where} gives {setting_name(key)} both {first} and {value}. Run the command for each.")
+
+
 def keep_runnable(methods: list[Method], request: TrainSettings, dataset: Dataset) -> tuple[list[Method], list[str]]:
-    """The methods that a store allows, and the names of the text baselines that it does not."""
+    """The methods that a store allows, and the names of the baselines that lack aligned texts there."""
     store = dataset.store
-    untestable = [
-        method for method in methods if method.is_baseline and not dataset.is_aligned(method.recipe.semantics)
-    ]
+    by_text = [method for method in methods if method.is_baseline and method.recipe.semantics != NO_TEXT]
+    untestable = [method for method in by_text if not dataset.is_aligned(method.recipe.semantics)]
     if "xclip-classifier" in map(str.lower, request.methods) and not store.has(schema.XCLIP_LOGITS):
         raise InputError(
             f"{store.path} lacks X-CLIP's logits. Extract with --patch-tokens; after an import or a merge, run "
@@ -47,7 +57,7 @@ def keep_runnable(methods: list[Method], request: TrainSettings, dataset: Datase
     methods = [_with_source_at_hand(method, store) for method in methods if method not in untestable]
     if not methods:
         raise InputError(f"{store.path} has no text tower to score by. Choose a --method that learns.")
-    return methods, [method.name for method in untestable if method.name.startswith("text-")]
+    return methods, [method.name for method in untestable if method.recipe.semantics != schema.XCLIP_LOGITS]
 
 
 def _with_source_at_hand(method: Method, store: Store) -> Method:
@@ -58,8 +68,8 @@ def _with_source_at_hand(method: Method, store: Store) -> Method:
     return replace(method, recipe=replace(method.recipe, semantics=others[0])) if len(others) == 1 else method
 
 
-def check_method(method: Method, dataset: Dataset, pretraining: Pretraining | None, has_data: bool) -> list[str]:
-    """Returns notes for the reader."""
+def check_method(method: Method, dataset: Dataset, pretraining: Pretraining | None, why_no_data: str) -> list[str]:
+    """Returns notes for the reader. `why_no_data` is empty unless a setting gives it no labelled clip."""
     store, source = dataset.store, method.recipe.semantics
     width = dataset.semantics(source).shape[1]
     if method.is_baseline:
@@ -71,11 +81,10 @@ def check_method(method: Method, dataset: Dataset, pretraining: Pretraining | No
                 f"The pre-training set {base.store} lacks the source {source} that {store} has. "
                 "Add it with `gil-cache add-semantics`, or give --pretrain none."
             )
-    if has_data:
+    if not why_no_data:
         return []
     if getattr(method.recipe, "head", None) != "residual" or not dataset.is_aligned(source):
         raise InputError(
-            f"{method.name} has nothing to learn from: no class of {store} is seen. Extract {DEFAULT_PRETRAINING}, "
-            "or choose other --splits."
+            f"{method.name} has nothing to learn from in {store}: {why_no_data} Or extract {DEFAULT_PRETRAINING}."
         )
-    return [f"With no seen class and no pre-training set, {method.name} is the nearest text vector."]
+    return [f"With no seen class and no pre-training set, {method.name}'s zero-shot answer is the nearest text vector."]

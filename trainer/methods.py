@@ -4,11 +4,13 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+import torch
+
 from gil.cache_format import schema
 from gil.cache_format.errors import InputError
-from gil.trainer.data import Examples
+from gil.trainer.data import NO_TEXT, Examples
 from gil.trainer.gil_learner import GilLearner
-from gil.trainer.learners import Learner, Setup
+from gil.trainer.learners import CPU, Learner, Setup
 from gil.trainer.recipe import GIL, GIL_PAPER, WGAN
 from gil.trainer.rivals.balanced import Balanced
 from gil.trainer.rivals.few_shot import LinearProbe, TipAdapter
@@ -59,7 +61,9 @@ METHODS = {
             recipe=Settings(semantics=schema.XCLIP_LOGITS),
             runs_in=tuple(setting for setting in SETTINGS if setting != "forgetting"),
         ),
-        Method("linear-probe", "logistic regression on the shots", LinearProbe, runs_in=("few-shot",)),
+        Method(
+            "linear-probe", "logistic regression on the shots", LinearProbe, Settings(semantics=NO_TEXT), ("few-shot",)
+        ),
         Method("tip-adapter", "Tip-Adapter's training-free rule", TipAdapter, runs_in=("few-shot",)),
         Method("gil", "this project's variant of GIL, not the published recipe", GilLearner, GIL),
         Method("gil-paper", "GIL as published", GilLearner, GIL_PAPER),
@@ -91,8 +95,9 @@ class Trainer:
         pretraining: Callable[[], Examples | None],
         aligned: bool,
         shared: dict[Any, Any] | None = None,
+        device: torch.device = CPU,
     ) -> None:
-        self.method, self.setup = method, Setup(method.recipe, aligned, {} if shared is None else shared)
+        self.method, self.setup = method, Setup(method.recipe, aligned, {} if shared is None else shared, device)
         self._pretraining = pretraining
         self._pretrained: Learner | None = None
 

@@ -1,23 +1,28 @@
 """A trained model on disk: model.safetensors and model.json. Nothing is pickled."""
 
 import json
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
+import torch
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save
 from torch import Tensor
 
 from gil.cache_format.errors import InputError
-from gil.cache_format.files import file_checksum, written_aside
+from gil.cache_format.files import file_checksum, write_text, written_aside
 from gil.cache_format.names import some_of
 from gil.cache_format.schema import Provenance
 from gil.trainer.classifier import Classifier, Prototypes, Space
 from gil.trainer.cycle import Cycle
 from gil.trainer.memory import Memory
+from gil.trainer.model_check import find_disagreement, list_facts
 from gil.trainer.recipe import Recipe
 
 MODEL_FORMAT = 1
+_RECORD, _TENSORS = MODEL_FILES = "model.json", "model.safetensors"
+_FACTS = "gil_facts"  # among the metadata of the tensors
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,11 @@ class Model:
             )
         return Cycle.restore(Recipe(**self.about["recipe"]), self.classifier, self.memory)
 
+    def extend(self, texts: Tensor) -> Classifier:
+        """Among its own classes, and then those with these semantic vectors."""
+        anchors = torch.cat([self.classifier.anchors, self.restore_cycle().directions(texts)])
+        return replace(self.classifier, anchors=anchors)
+
     def require_vectors_of(self, backbone: str, encoder: dict[str, Any], where: str) -> None:
         """`encoder` is the backbone's record. It is empty, as the model's may be, for imported vectors."""
         ours = self.about["encoder"]
@@ -59,17 +69,16 @@ def save_model(model: Model, folder: Path) -> None:
         tensors |= {f"head.{index}.weight": weight, f"head.{index}.bias": bias}
     for name, part in (("memory", model.memory), ("space", classifier.space), ("prototypes", classifier.prototypes)):
         tensors |= {f"{name}.{key}": value for key, value in vars(part).items()} if part else {}
-    with written_aside(folder) as draft:
-        draft.mkdir()
-        file = draft / "model.safetensors"
-        file.write_bytes(save({name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}))
-        record = {
-            "gil_model_format": MODEL_FORMAT,
-            "sha256": file_checksum(file),
-            "classes": model.classes,
-            "about": model.about,
-        }
-        (draft / "model.json").write_text(json.dumps(record, indent=1) + "\n")
+    record = {"classes": model.classes, "about": model.about}
+    stored = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
+    with written_aside(folder / _TENSORS) as draft:
+        draft.write_bytes(save(stored, {_FACTS: json.dumps(list_facts(record))}))
+    header = {"gil_model_format": MODEL_FORMAT, "sha256": file_checksum(folder / _TENSORS)}
+    write_text(folder / _RECORD, json.dumps({**header, **record}, indent=1) + "\n")
+
+
+def is_saved(folder: Path) -> bool:
+    return all((folder / name).exists() for name in MODEL_FILES)
 
 
 def find_model(place: Path) -> Path:
@@ -84,18 +93,29 @@ def find_model(place: Path) -> Path:
 
 def load_model(folder: Path) -> Model:
     try:
-        record = json.loads((folder / "model.json").read_bytes())
+        record = json.loads((folder / _RECORD).read_bytes())
         if record["gil_model_format"] != MODEL_FORMAT:
             raise InputError(
                 f"{folder} has model format {record['gil_model_format']}, and this GIL reads {MODEL_FORMAT}. Upgrade"
                 " GIL."
             )
-        if file_checksum(folder / "model.safetensors") != record["sha256"]:
-            raise ValueError("model.safetensors fails its checksum")
-    except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{folder} is not a whole model ({error}). Copy it again, or run gil-train.") from error
-    tensors = load_file(folder / "model.safetensors")
+        if file_checksum(folder / _TENSORS) != record["sha256"]:
+            raise ValueError(f"{_TENSORS} fails its checksum")
+        with safe_open(folder / _TENSORS, "pt") as file:
+            facts = (file.metadata() or {}).get(_FACTS)
+        tensors = load_file(folder / _TENSORS)
+        if disagreement := find_disagreement(record, tensors, json.loads(facts) if facts else {}):
+            raise InputError(
+                f"{folder / _RECORD} disagrees with its model: {disagreement}. A model cannot be edited by hand."
+                " Restore the file, or run gil-train again."
+            )
+        return _assemble(record, tensors)
+    except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError, SafetensorError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise InputError(f"{folder} is not a whole model ({cause}). Copy it again, or run gil-train.") from error
 
+
+def _assemble(record: dict[str, Any], tensors: dict[str, Tensor]) -> Model:
     def part(name: str, kind: Any) -> Any:
         keys = [f"{name}.{field.name}" for field in fields(kind)]
         return kind(*(tensors[key] for key in keys)) if keys[0] in tensors else None

@@ -1,13 +1,14 @@
 """What the trained networks share."""
 
 import copy
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adam import adam
 
 from gil.cache_format.errors import TrainingError
 
@@ -35,25 +36,47 @@ def create_mlp(*widths: int, device: torch.device) -> nn.Sequential:
     return nn.Sequential(*layers[:-1])
 
 
-def create_adam(parameters: Iterable[Tensor], rate: float = 1e-4, beta1: float = 0.9) -> torch.optim.Adam:
-    return torch.optim.Adam(parameters, rate, betas=(beta1, 0.999), fused=_OPTIMISED.get() or None)
+class Adam:
+    """torch's rule without its optimiser class, whose every step starts CUDA if there is a GPU, even a broken one."""
+
+    def __init__(self, parameters: Iterable[Tensor], rate: float = 1e-4, beta1: float = 0.9) -> None:
+        self.parameters, self.rate, self._beta1, self._fused = list(parameters), rate, beta1, _OPTIMISED.get()
+        self._means, self._squares = ([torch.zeros_like(each) for each in self.parameters] for _ in range(2))
+        self._counts = [torch.zeros((), device=each.device if self._fused else "cpu") for each in self.parameters]
+
+    @torch.no_grad()
+    def step(self, gradients: Sequence[Tensor]) -> None:
+        adam(
+            self.parameters,
+            [gradient.contiguous() for gradient in gradients],  # the fused kernel reads them as flat memory
+            self._means,
+            self._squares,
+            [],
+            self._counts,
+            fused=self._fused or None,
+            amsgrad=False,
+            beta1=self._beta1,
+            beta2=0.999,
+            lr=self.rate,
+            weight_decay=0,
+            eps=1e-8,
+            maximize=False,
+        )
 
 
-def descend(optimiser: torch.optim.Optimizer, loss: Tensor, network: str) -> None:
+def descend(optimiser: Adam, loss: Tensor, network: str) -> None:
     """One step on the optimiser's own parameters. No other gradient is computed, and none is kept."""
     if not loss.isfinite():
         raise TrainingError(f"Training diverged: the loss of {network} is {loss.item()}. Try the default settings.")
-    loss.backward(inputs=optimiser.param_groups[0]["params"])
-    optimiser.step()
-    optimiser.zero_grad()
+    optimiser.step(torch.autograd.grad(loss, optimiser.parameters))
 
 
 def fast_products(device: torch.device) -> torch.autocast:
     """Matrix products in bf16 where the hardware has it. Weights and losses stay in fp32."""
-    on_cpu = device.type == "cpu"
-    native = (
-        torch.cpu._is_avx512_bf16_supported() if on_cpu else torch.cuda.is_bf16_supported(including_emulation=False)
-    )
+    if device.type == "cpu":
+        native = torch.backends.mkldnn.is_available() and torch.cpu.get_capabilities().get("avx512_bf16", False)
+    else:
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
     return torch.autocast(device.type, torch.bfloat16, enabled=native and _OPTIMISED.get())
 
 

@@ -10,8 +10,9 @@ from gil.cache_format import schema
 from gil.cache_format.names import class_key, official_classes, respell
 from gil.trainer.data import Dataset
 
-# Cosine between centred name vectors of a CLIP text tower. It is set low: dropping an innocent
-# pre-training class costs little, and keeping an unseen one spoils the result.
+# Cosine between centred text vectors. It is set low: dropping an innocent pre-training class costs little, and
+# keeping an unseen one spoils the result. About one unrelated pair in a thousand passes it, under each tower that
+# docs/results.md measures.
 _SAME_ACTION = 0.55
 
 
@@ -32,12 +33,6 @@ def kinetics_twins(dataset: Dataset) -> dict[str, list[str]]:
     return {name: found for name, found in twins.items() if found}
 
 
-def classes_in_backbone_training(dataset: Dataset) -> dict[str, list[str]] | None:
-    """None unless the backbone, or one of several, is known to have been trained on Kinetics-400."""
-    knows_kinetics = any(name.startswith(("xclip", "vita-clip")) for name in dataset.store.backbone.split("+"))
-    return kinetics_twins(dataset) if knows_kinetics else None
-
-
 def overlapping_classes(pretraining: Dataset, target: Dataset) -> list[str]:
     """The pre-training classes that match any class of the target: by name, by the table, or in meaning."""
     named = {class_key(name) for twins in (target.classes, *kinetics_twins(target).values()) for name in twins}
@@ -50,6 +45,9 @@ def overlapping_classes(pretraining: Dataset, target: Dataset) -> list[str]:
 
 
 def mean_the_same(ours: Tensor, theirs: Tensor) -> Tensor:
-    """For each of our text vectors, whether one of theirs stands for the same action."""
+    """For each of our text vectors, whether one of theirs stands for the same action.
+
+    Both must be bare names, or both be built on the prompt templates. The threshold holds for no other texts.
+    """
     centre = (ours.sum(0) + theirs.sum(0)) / (len(ours) + len(theirs))
     return (normalize(ours - centre, dim=1) @ normalize(theirs - centre, dim=1).T).amax(1) >= _SAME_ACTION

@@ -2,19 +2,20 @@
 
 from collections.abc import Callable
 from functools import cache
+from itertools import product
 from pathlib import Path
 
 from gil.cache_format import published, schema
 from gil.cache_format.errors import InputError
 from gil.cache_format.fusion import list_datasets, open_store
-from gil.cache_format.names import dataset_name
+from gil.cache_format.names import dataset_name, some_of
 from gil.cache_format.reader import Store
 from gil.trainer import forgetting
-from gil.trainer.caveats import list_caveats
+from gil.trainer.caveats import NOTHING_TO_TRAIN_ON, list_caveats
 from gil.trainer.continual import DEFAULT_TASKS, Schedule
 from gil.trainer.data import Dataset
-from gil.trainer.evaluation import Task
-from gil.trainer.job import Job, TrainSettings
+from gil.trainer.evaluation import FEW_SHOT, Task
+from gil.trainer.job import Job, TrainSettings, list_values
 from gil.trainer.method_choice import check_method, choose_methods, keep_runnable
 from gil.trainer.methods import CONTINUAL, SETTINGS, Method
 from gil.trainer.networks import choose_device
@@ -22,6 +23,7 @@ from gil.trainer.pretraining import DEFAULT_PRETRAINING, Pretraining
 from gil.trainer.splits import Split, create_seeded_splits, list_proposed_splits, read_split_file, resolve_splits
 
 Load = Callable[[Path, str, str, str], Dataset]  # cache, backbone, dataset and device
+_MORE_TO_TRAIN_ON = "Add clips of other footage, with the subset train."
 
 
 def load_dataset(cache: Path, backbone: str, dataset: str, device: str) -> Dataset:
@@ -29,20 +31,25 @@ def load_dataset(cache: Path, backbone: str, dataset: str, device: str) -> Datas
 
 
 def list_targets(request: TrainSettings) -> list[tuple[str, str]]:
-    """Backbone and dataset. A pre-training set is a target only if nothing else is."""
-    found = list_datasets(request.cache, request.backbone, request.dataset)
+    """Backbone and dataset. A pre-training set is a target only if it is named, or nothing else is one."""
     covered = published.SPLIT_SETS.get((request.splits or "").lower())
     sources = dataset_name(request.pretrain or DEFAULT_PRETRAINING), DEFAULT_PRETRAINING
-    return [
-        (backbone, name) for backbone, name in found if name not in sources and name in (covered or [name])
-    ] or found
+    targets = []
+    for asked in product(list_values(request.backbone) or [""], list_values(request.dataset) or [""]):  # "" is any
+        found = list_datasets(request.cache, *asked)
+        targets += [
+            (backbone, name) for backbone, name in found if name not in sources and name in (covered or [name])
+        ] or found
+    return list(dict.fromkeys(targets))
 
 
 def create_jobs(request: TrainSettings, load: Load | None = None) -> list[Job]:
     settings = list(dict.fromkeys(setting.lower() for setting in request.settings))
     if unknown := [setting for setting in settings if setting not in SETTINGS]:
         raise InputError(f"There is no setting {unknown[0]!r}. Choose from: {', '.join(SETTINGS)}.")
-    if ("few-shot" in settings) != bool(request.shots):
+    if any(count < 1 for count in list_values(request.shots)):
+        raise InputError("--shots must be 1 or more.")
+    if (FEW_SHOT in settings) != bool(request.shots):
         raise InputError("--setting few-shot and --shots K go together. Give both, or neither.")
     if request.tasks and not set(settings) & set(CONTINUAL):
         raise InputError(f"--tasks is for --setting {' and '.join(CONTINUAL)}. Add one, or leave it out.")
@@ -101,19 +108,30 @@ def _create_job(
     settings: list[str],
 ) -> Job:
     source, splits = _choose_splits(request, dataset)
-    tasks = [Task(dataset, split, request.shots) for split in splits]
-    store, notes = dataset.store, list_caveats(dataset, tasks, request.shots)
+    shots = list_values(request.shots)
+    tasks = [Task(dataset, split, shots) for split in splits]
+    store, notes = dataset.store, list_caveats(dataset, tasks, shots)
     if len(splits) < request.seeds and source not in ("all", "proposed"):
         notes.append(f"Only {len(splits)} distinct splits exist.")
+    if request.first_seed and source != "seeded":
+        notes.append("--first-seed had no effect: these splits are not seeded.")
+    if (request.changes or request.config) and all(method.is_baseline for method in methods):
+        notes.append("--semantics, --set and --config had no effect: none of these methods has settings.")
+    if pretraining and pretraining.reserved:
+        notes.append(f"{pretraining.reserved} pre-training clips are marked test or unused, and were not trained on.")
 
     more_groups = "Give each class clips from at least two source videos."
     obstacles = {}  # setting -> why it cannot be run
-    if not all(len(task.split.seen) for task in tasks):
-        obstacles["gzsl"] = obstacles["forgetting"] = "these splits have no seen classes. Choose other --splits."
+    if why_none_seen := _explain_lack_of_seen_classes(tasks):
+        obstacles["gzsl"] = obstacles["forgetting"] = obstacles["continual-dynamic"] = why_none_seen
     elif not all(len(task.cut.test) for task in tasks):
         obstacles["gzsl"] = f"a split has no seen clip to hold out. {more_groups}"
-    if request.shots and not all(len(task.few_shot_rows) for task in tasks):
-        obstacles["few-shot"] = f"a split has no clip left to test. {more_groups}"
+    if shots and not all(len(task.few_shot_classes) > 1 for task in tasks):
+        obstacles[FEW_SHOT] = (
+            f"a split lacks two classes with shots, because {NOTHING_TO_TRAIN_ON}. {_MORE_TO_TRAIN_ON}"
+        )
+    elif shots and not all(len(task.few_shot_rows) for task in tasks):
+        obstacles[FEW_SHOT] = f"a split has no clip left to test. {more_groups}"
     if not pretraining or not forgetting.is_measurable(pretraining):
         obstacles["forgetting"] = (
             f"it needs a pre-training set of some size. Extract {DEFAULT_PRETRAINING}, or give --pretrain."
@@ -135,11 +153,23 @@ def _create_job(
                 f"{store.path} cannot be tested in {setting}: a task has no clip to hold out. {more_groups}"
             )
 
-    has_data = all(len(task.split.seen) for task in tasks) or bool(pretraining and len(pretraining.rows))
+    # Two settings bring labelled clips of their own.
+    has_data = (pretraining and len(pretraining.rows)) or set(settings) <= {FEW_SHOT, "continual-fixed"}
     methods, not_applicable = keep_runnable(methods, request, dataset)
     for method in methods:
-        notes += check_method(method, dataset, pretraining, has_data)
-    return Job(dataset, pretraining, source, tasks, methods, not_applicable, settings, request.shots, count, notes)
+        notes += check_method(method, dataset, pretraining, "" if has_data else why_none_seen)
+    return Job(dataset, pretraining, source, tasks, methods, not_applicable, settings, shots, count, notes)
+
+
+def _explain_lack_of_seen_classes(tasks: list[Task]) -> str:
+    """Empty if every split has some."""
+    lacking = next((task for task in tasks if not len(task.split.seen)), None)
+    if not lacking:
+        return ""
+    if not len(lacking.untrained):
+        return "these splits have no seen classes. Choose other --splits."
+    names = some_of(lacking.dataset.classes[label] for label in lacking.untrained)
+    return f"a split's seen classes ({names}) cannot be trained on, because {NOTHING_TO_TRAIN_ON}. {_MORE_TO_TRAIN_ON}"
 
 
 def _count_most_tasks(tasks: list[Task], settings: list[str]) -> int:

@@ -4,9 +4,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from gil.cache_format import schema
 from gil.cache_format.schema import Rows
 from gil.trainer.data import Dataset, Examples
+from gil.trainer.footage import locate_footage
 from gil.trainer.overlap import overlapping_classes
 
 DEFAULT_PRETRAINING = "kinetics400"
@@ -17,15 +20,16 @@ class Pretraining:
     dataset: Dataset
     rows: Rows
     dropped: list[str]  # classes that overlap the target's
+    reserved: int  # clips that are marked `test` or `unused`
 
     @classmethod
     def for_target(cls, dataset: Dataset, target: Dataset, keep_overlap: bool) -> "Pretraining":
         """Against all the target's classes, seen or not, so that every split starts from the same data."""
         dropped = [] if keep_overlap else overlapping_classes(dataset, target)
-        of_dropped = np.isin(dataset.labels, [dataset.classes.index(name) for name in dropped])
-        tested = set(target.checksums) - {""}
-        is_copy = np.array([checksum in tested for checksum in dataset.checksums])
-        return cls(dataset, np.flatnonzero(~of_dropped & ~is_copy), dropped)
+        of_dropped = np.isin(dataset.classes, dropped)[dataset.labels]
+        is_reserved = np.isin(dataset.subsets, (schema.TEST, schema.UNUSED))
+        rows = np.flatnonzero(~of_dropped & ~is_reserved & ~_shows_footage_of(dataset, target))
+        return cls(dataset, rows, dropped, int(is_reserved.sum()))
 
     def examples(self, source: str) -> Examples | None:
         classes = np.unique(self.dataset.labels[self.rows])
@@ -38,3 +42,12 @@ class Pretraining:
             "classes": len(np.unique(self.dataset.labels[self.rows])),
             "dropped_classes": self.dropped,
         }
+
+
+def _shows_footage_of(dataset: Dataset, target: Dataset) -> NDArray[np.bool_]:
+    """For each clip, whether it is a copy of one of the target's, or overlaps one in time."""
+    theirs = set(target.digests)
+    found = np.array([digest in theirs for digest in dataset.digests])
+    if footage := locate_footage(dataset.files, target.files):
+        found |= footage.overlaps(*np.split(np.arange(len(footage.files)), [len(found)]))
+    return found

@@ -1,6 +1,7 @@
 """A run as one HTML page: scores, accuracy by class, confusions, and accuracy over the increments."""
 
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from gil.cache_format.files import write_text
 from gil.trainer import summary
-from gil.trainer.evaluation import Predictions
+from gil.trainer.evaluation import FEW_SHOT, Predictions
 from gil.trainer.job import Job
 from gil.trainer.methods import Method
 from gil.trainer.summary import Table
@@ -32,10 +33,11 @@ def write_report(file: Path, results: dict[str, Any], finished: list[tuple[Job, 
             "tables": list(summary.list_tables(results, data)),
             "remarks": summary.list_remarks(data),
             "methods": [
-                _describe_method(job, method, trials)
+                described
                 for job, method, trials in finished
                 if (job.dataset.store.dataset, job.dataset.store.backbone) == (data["dataset"], data["backbone"])
                 and not method.is_baseline
+                for described in _describe_method(job, method, trials)
             ],
         }
         for data in results["data"]
@@ -43,13 +45,20 @@ def write_report(file: Path, results: dict[str, Any], finished: list[tuple[Job, 
     write_text(file, render_page(Path(__file__).parent / "templates/run.html", sections=sections))
 
 
-def _describe_method(job: Job, method: Method, trials: list[Trial]) -> dict[str, Any]:
-    described: dict[str, Any] = {"name": method.name, "increments": trials[0].increments, "setting": None}
-    # The first plain setting, or else the end of the last continual one.
+def _describe_method(job: Job, method: Method, trials: list[Trial]) -> Iterator[dict[str, Any]]:
+    yield {"name": method.name, "increments": trials[0].increments, "setting": None}
+    # The first plain setting, with each number of shots, or else the end of the last continual one.
     tested = [name for name in trials[0].predictions if not name.startswith("forgetting")]
-    if not tested:
-        return described
-    setting = tested[-1] if tested[0].startswith("continual") else tested[0]
+    shown = tested[:1]
+    if tested and tested[0].startswith("continual"):
+        shown = tested[-1:]
+    elif tested and tested[0].startswith(FEW_SHOT):
+        shown = [job.name_few_shot(shots) for shots in job.shots]
+    for setting in shown:
+        yield {"name": method.name, "increments": [], **_describe_classes(job, trials, setting)}
+
+
+def _describe_classes(job: Job, trials: list[Trial], setting: str) -> dict[str, Any]:
     pooled: list[Predictions] = [trial.predictions[setting] for trial in trials]
     labels = np.concatenate([job.dataset.labels[each.rows] for each in pooled])
     predicted, names = np.concatenate([each.best[:, 0] for each in pooled]), job.dataset.classes
@@ -60,7 +69,7 @@ def _describe_method(job: Job, method: Method, trials: list[Trial]) -> dict[str,
     rows = [
         [names[true], names[other], f"{100 * confusions[true, other] / counts[true]:.0f}%"] for true, other in worst
     ]
-    return described | {
+    return {
         "setting": setting,
         "classes": sorted((100 * hits[label] / counts[label], names[label]) for label in np.flatnonzero(counts)),
         "confusions": Table("Most confused", ["class", "taken for", "share of its tests"], rows),

@@ -1,7 +1,7 @@
 """The training job: every method on every split of every target, then the models and the result files."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib.metadata import version
 from itertools import repeat
@@ -10,17 +10,20 @@ from typing import Any
 
 import numpy as np
 
-from gil.cache_format.files import surviving
 from gil.cache_format.names import as_cell
 from gil.trainer import metrics
+from gil.trainer.devices import run_on_device
 from gil.trainer.estimate import announce, estimate_seconds
+from gil.trainer.evaluation import FEW_SHOT
 from gil.trainer.final_model import fit_model
 from gil.trainer.job import Job, TrainSettings
 from gil.trainer.methods import Method
-from gil.trainer.model_file import save_model
+from gil.trainer.model_file import is_saved, save_model
+from gil.trainer.networks import choose_device
 from gil.trainer.planning import create_jobs
 from gil.trainer.report import write_report
-from gil.trainer.run_folder import RunFolder, describe_inputs, fingerprint, run_once
+from gil.trainer.resuming import describe_inputs, fingerprint, run_once
+from gil.trainer.run_folder import RunFolder, list_run_files, place_model, place_trial
 from gil.trainer.trial import Trial, run_trial, score_trial
 
 RESULTS_FORMAT = 1
@@ -38,14 +41,27 @@ def train(
     note: Callable[[str], None] = lambda _: None,
     progress: Callable[[int, int], None] = lambda _done, _total: None,
 ) -> Run:
-    jobs = create_jobs(request)
-    store = jobs[0].dataset.store
+    return run_on_device(request.device, partial(_train_on, request, note, progress), note)
+
+
+def _train_on(
+    request: TrainSettings, note: Callable[[str], None], progress: Callable[[int, int], None], device: str
+) -> Run:
+    jobs = create_jobs(replace(request, device=device))
+    store, data = jobs[0].dataset.store, [job.describe() for job in jobs]
     subject = f"{store.dataset}-{store.backbone}" if len(jobs) == 1 else f"{len(jobs)}-stores"
-    inputs = [[job.describe(), [describe_inputs(job, each.recipe.semantics) for each in job.methods]] for job in jobs]
-    folder = RunFolder(f"{subject}-{jobs[0].methods[-1].name}", fingerprint(inputs), request.out, request.overwrite)
+    inputs = [[describe_inputs(job, each.recipe.semantics) for each in job.methods] for job in jobs]
+    # By the device of first choice, so that the CPU goes on from what a GPU finished before it failed.
+    identity = fingerprint(data, inputs, choose_device(request.device).type)
+    folder = RunFolder(
+        f"{subject}-{jobs[0].methods[-1].name}", identity, list_run_files(data), request.out, request.overwrite
+    )
+
+    def model_of(job: Job, method: Method) -> Path:
+        return place_model(job.dataset.store.backbone, job.dataset.store.dataset, method.name)
+
     trained = [(job, method) for job in jobs for method in job.methods if not method.is_baseline]
-    models = [folder.model_path(job.dataset.store, method.name) for job, method in trained]
-    unfinished = [pair for pair, path in zip(trained, models, strict=True) if not path.exists()]
+    unfinished = [pair for pair in trained if not is_saved(folder.draft / model_of(*pair))]
     announce(sum(estimate_seconds(job, method, len(job.tasks) + 2) for job, method in unfinished), note)
 
     total, done = sum(len(job.tasks) + 1 for job, _ in trained), 0
@@ -59,24 +75,22 @@ def train(
             for trainer, of_method in zip(trainers, trials, strict=True):
                 store, method = job.dataset.store, trainer.method
                 if index < len(job.tasks):
-                    run = partial(run_trial, job, trainer, index, with_increments=not index)
-                    of_method.append(run_once(folder.trial_path(store, method.name, index), run))
-                elif not method.is_baseline and not surviving(path := folder.model_path(store, method.name)).exists():
+                    file = folder.draft / place_trial(store.backbone, store.dataset, method.name, index)
+                    of_method.append(run_once(file, partial(run_trial, job, trainer, index, with_increments=not index)))
+                elif not method.is_baseline and not is_saved(path := folder.draft / model_of(job, method)):
                     save_model(fit_model(job, trainer), path)
                 if not method.is_baseline:
                     progress(done := done + 1, total)
         finished += zip(repeat(job), job.methods, trials)
 
-    results = describe_results(
-        [entry for each in finished for entry in _score(*each)], [job.describe() for job in jobs]
-    )
+    results = describe_results([entry for each in finished for entry in _score(*each)], data)
     folder.write_predictions(row for each in finished for row in _list_predictions(*each))
     # Apart from the results, which are the same on every run.
     seconds = [_name(job, method) | {"splits": [trial.seconds for trial in trials]} for job, method, trials in finished]
     folder.write_json("seconds.json", seconds)
-    write_report(folder.path / "report.html", results, finished)
-    folder.write_json("results.json", results)
-    return Run(folder.path, results, models)
+    write_report(folder.draft / "report.html", results, finished)
+    folder.finish(results)
+    return Run(folder.path, results, [folder.path / model_of(*pair) for pair in trained])
 
 
 def describe_results(results: list[dict[str, Any]], data: list[dict[str, Any]]) -> dict[str, Any]:
@@ -90,17 +104,23 @@ def _name(job: Job, method: Method) -> dict[str, Any]:
 
 def _score(job: Job, method: Method, trials: list[Trial]) -> Iterator[dict[str, Any]]:
     for setting in job.settings_of(method):
-        scores, matrices = zip(
-            *(score_trial(job, index, trial, setting) for index, trial in enumerate(trials)), strict=True
-        )
-        entry = _name(job, method) | {"setting": setting, "metrics": metrics.summarise(list(scores))}
-        if matrices[0]:
-            mean = np.array(matrices, dtype=float).mean(0)
-            entry["matrix"] = {
-                "mean": np.where(np.isnan(mean), np.array(None), mean).tolist(),
-                "splits": list(matrices),
-            }
-        yield entry
+        if setting == FEW_SHOT and len(job.shots) > 1:
+            for shots in job.shots:
+                scores = _score_splits(job, trials, job.name_few_shot(shots))
+                yield _name(job, method) | {"setting": setting, "shots": shots} | scores
+        else:
+            yield _name(job, method) | {"setting": setting} | _score_splits(job, trials, setting)
+
+
+def _score_splits(job: Job, trials: list[Trial], setting: str) -> dict[str, Any]:
+    scores, matrices = zip(
+        *(score_trial(job, index, trial, setting) for index, trial in enumerate(trials)), strict=True
+    )
+    found: dict[str, Any] = {"metrics": metrics.summarise(list(scores))}
+    if matrices[0]:
+        mean = np.array(matrices, dtype=float).mean(0)
+        found["matrix"] = {"mean": np.where(np.isnan(mean), np.array(None), mean).tolist(), "splits": list(matrices)}
+    return found
 
 
 def _list_predictions(job: Job, method: Method, trials: list[Trial]) -> Iterator[tuple[object, ...]]:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.functional import mse_loss
 
 from gil.trainer.memory import Memory
-from gil.trainer.networks import Standardiser, create_adam, create_mlp, descend, fast_products, freeze
+from gil.trainer.networks import Adam, Standardiser, create_mlp, descend, fast_products, freeze
 from gil.trainer.recipe import Recipe
 
 
@@ -50,9 +50,12 @@ class ResidualEncoder:
             # One or two classes say nothing of the scale; the small constants then leave it near 1.
             start.diagonal().copy_((((texts * videos).sum() + 0.1) / (texts.square().sum() + 0.1)).clamp_min(0.1))
         residuals = videos - texts @ start
-        kernel = texts @ texts.T
-        kernel.diagonal().add_(self._ridge * kernel.diagonal().mean() + 1e-6)
-        self._map = start + texts.T @ torch.linalg.solve(kernel, residuals)  # [semantic width, width]
+        # Ridge regression, solved over the classes or over the semantic dimensions, whichever are fewer.
+        by_class = len(texts) <= texts.shape[1]
+        kernel = texts @ texts.T if by_class else texts.T @ texts
+        kernel.diagonal().add_(self._ridge * (kernel.diagonal().sum() / len(texts)) + 1e-6)
+        solved = torch.linalg.solve(kernel, residuals if by_class else texts.T @ residuals)
+        self._map = start + (texts.T @ solved if by_class else solved)  # [semantic width, width]
         # A predicted mean is uncertain, so features around it must spread wider than a known class's.
         self._spread = (memory.spreads().square().mean(0) + residuals.square().mean(0)).sqrt()
 
@@ -106,9 +109,9 @@ class CvaeEncoder:
         device = memory.means.device
         inputs = self._texts(memory.semantics)
         targets = torch.cat([self._means(memory.means), memory.spreads().log() - self._log_spread], 1)
-        optimiser = create_adam(parameters, rate)
+        optimiser = Adam(parameters, rate)
         for step in range(steps):
-            optimiser.param_groups[0]["lr"] = rate * (1 - step / steps)
+            optimiser.rate = rate * (1 - step / steps)
             # A few dozen points would be learned by heart. Noisy blends of classes teach what lies between.
             blend = torch.randn(self._BATCH, len(memory), device=device) / len(memory) ** 0.5
             texts = blend @ inputs

@@ -5,6 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from gil.trainer.backbone_training import describe_training
+from gil.trainer.methods import METHODS
+
 _CONTINUAL = (
     ("s", "mean s"),
     ("u", "mean u"),
@@ -50,21 +53,26 @@ def describe_data(data: dict[str, Any]) -> str:
 
 def list_tables(results: dict[str, Any], data: dict[str, Any]) -> Iterator[Table]:
     """For one entry of `results["data"]`."""
-    found = {
-        (entry["method"], entry["setting"]): entry
-        for entry in results["results"]
-        if (entry["dataset"], entry["backbone"]) == (data["dataset"], data["backbone"])
-    }
+    place = data["dataset"], data["backbone"]
+    entries = [entry for entry in results["results"] if (entry["dataset"], entry["backbone"]) == place]
     for title, columns in (*_TABLES, *[_PLAIN] * (data["split_source"] in ("er", "all"))):
-        if shown := [column for column in columns if column[0] in data["settings"]]:
-            rows = [[method, *["n/a"] * len(shown)] for method in data["not_applicable"]]
+        shown = [column for column in columns if column[0] in data["settings"]]
+        of_table = [entry for entry in entries if entry["setting"] in {setting for setting, _, _ in shown}]
+        for shots in dict.fromkeys(entry.get("shots") for entry in of_table):
+            found = {
+                (each["method"], each["setting"]): each["metrics"] for each in of_table if each.get("shots") == shots
+            }
+            lacking = [method for method in data["not_applicable"] if shown[0][0] in METHODS[method].runs_in]
+            rows = [[method, *["n/a"] * len(shown)] for method in lacking]
             rows += [
-                [method, *(format_metric(name, found[method, setting]["metrics"][name]) for setting, name, _ in shown)]
+                [method, *(format_metric(name, found[method, setting][name]) for setting, name, _ in shown)]
                 for method in data["methods"]
                 if (method, shown[0][0]) in found
             ]
-            yield Table(title.format(shots=data["shots"]), ["method", *(heading for _, _, heading in shown)], rows)
-    for (method, setting), entry in found.items():
+            header = ["method", *(heading for _, _, heading in shown)]
+            yield Table(title.format(shots=shots or data["shots"]), header, rows)
+    for entry in entries:
+        method, setting = entry["method"], entry["setting"]
         if "matrix" in entry and data["methods"][method]["recipe"]:
             mean = entry["matrix"]["mean"]
             yield Table(
@@ -96,16 +104,11 @@ def list_remarks(data: dict[str, Any]) -> list[str]:
             f" ({len(used['dropped_classes'])} overlapping classes dropped)."
         )
     else:
-        why = f" (all of {used['dataset']} overlaps the target)" if used else ""
+        why = f" (all of {used['dataset']} overlaps the target, or is marked test or unused)" if used else ""
         lines.append(f"No pre-training set{why}: methods were fitted on each split's seen classes.")
-    if data["splits"][0]["unseen_in_backbone_training"] is None:
-        lines.append("The backbone's training set is unpublished, and may contain unseen classes.")
-    else:
+    share = None
+    if data["splits"][0]["unseen_in_backbone_training"] is not None:
         share = statistics.fmean(
             len(split["unseen_in_backbone_training"]) / len(split["unseen"]) for split in data["splits"]
         )
-        lines.append(
-            f"The backbone was trained on Kinetics-400, which has {share:.0%} of the unseen classes; gil-train's"
-            " results.json names them."
-        )
-    return lines + data["notes"]
+    return lines + describe_training(data["backbone"], share) + data["notes"]

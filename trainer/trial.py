@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gil.trainer import metrics
-from gil.trainer.evaluation import EVALUATIONS, Predictions
+from gil.trainer.evaluation import EVALUATIONS, FEW_SHOT, Predictions, predict_few_shot
 from gil.trainer.forgetting import measure_forgetting
 from gil.trainer.gil_learner import GilLearner
 from gil.trainer.job import Job
@@ -40,16 +40,20 @@ def run_trial(job: Job, trainer: Trainer, index: int, with_increments: bool = Fa
         job.settings_of(method),
         task.split.number,
     )
-    if plain := [setting for setting in settings if setting in EVALUATIONS]:
+    if plain := [setting for setting in settings if setting in (*EVALUATIONS, FEW_SHOT)]:
         with trial.timing("fit"):
             learner = trainer.fit(task.seen(everything), seed)
         for setting in plain:
             with trial.timing(setting):
-                trial.predictions[setting] = EVALUATIONS[setting](task, learner, everything)
+                if setting == FEW_SHOT:
+                    for shots in job.shots:
+                        trial.predictions[job.name_few_shot(shots)] = predict_few_shot(task, learner, everything, shots)
+                else:
+                    trial.predictions[setting] = EVALUATIONS[setting](task, learner, everything)
         if with_increments and isinstance(learner, GilLearner):
             rows, classes = task.unseen_rows, task.split.unseen
             for classifier in learner.retrace(everything.semantics[classes]):
-                predictions = Predictions.from_scores(rows, classifier.scores(everything.features[rows]), classes)
+                predictions = Predictions.by_scorer(rows, classifier, everything, classes)
                 trial.increments.append(metrics.score(predictions, job.dataset.labels)["accuracy"])
     if "forgetting" in settings and job.pretraining:
         with trial.timing("forgetting"):

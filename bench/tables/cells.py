@@ -1,5 +1,6 @@
 """A cell is one method, with one recipe, on one store. Its splits are run once, and kept."""
 
+import logging
 import threading
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
@@ -9,12 +10,14 @@ import numpy as np
 import torch
 
 from gil.bench.tables.experiments import EMBEDDING, PROGRESS
+from gil.trainer.devices import run_on_device
 from gil.trainer.gil_learner import GilLearner
 from gil.trainer.job import Job, TrainSettings
 from gil.trainer.learners import seeded
 from gil.trainer.methods import Trainer
+from gil.trainer.networks import choose_device
 from gil.trainer.planning import create_jobs, load_dataset
-from gil.trainer.run_folder import describe_inputs, fingerprint
+from gil.trainer.resuming import describe_inputs, fingerprint
 from gil.trainer.trial import run_trial, score_trial
 
 Scores = dict[str, Any]  # of one split in one setting
@@ -44,9 +47,8 @@ class Cell:
             roles,
         ]
         tasks = job.continual_tasks if setting.startswith("continual") else None
-        return fingerprint(
-            method.name, method.describe(), describe_inputs(job, method.recipe.semantics), setting, tasks, place
-        )
+        inputs, device = describe_inputs(job, method.recipe.semantics), choose_device(self.request.device).type
+        return fingerprint(method.name, method.describe(), inputs, device, setting, tasks, place)
 
 
 @dataclass(frozen=True)
@@ -59,14 +61,14 @@ class Work:
 class Runner:
     """Loads each store once, and keeps the starts that cells share."""
 
-    def __init__(self) -> None:
-        self._load = cache(load_dataset)
+    def __init__(self, device: str) -> None:
+        self._load, self._device = cache(load_dataset), device
         self._shared: dict[Any, Any] = {}
         self._cells: dict[str, Cell] = {}
 
     def create_cell(self, request: TrainSettings) -> Cell:
         if (key := repr(request)) not in self._cells:
-            (job,) = create_jobs(request, self._load)
+            (job,) = create_jobs(replace(request, device=self._device), self._load)
             methods = [method for method in job.methods if method.name == request.methods[0]]
             self._cells[key] = Cell(request, replace(job, methods=methods))
         return self._cells[key]
@@ -92,12 +94,16 @@ def run_on_worker(run: str, works: list[Work]) -> list[dict[str, Scores]]:
 
     with _lock:
         torch.set_num_threads(get_worker().state.nthreads)
-        return [_get_runner(run).run(work) for work in works]
+        return run_on_device(
+            works[0].request.device,
+            lambda device: [_get_runner(run, device).run(work) for work in works],
+            logging.getLogger(__name__).warning,
+        )
 
 
 @lru_cache(maxsize=1)
-def _get_runner(_run: str) -> Runner:
-    return Runner()
+def _get_runner(_run: str, device: str) -> Runner:
+    return Runner(device)
 
 
 def _embed(job: Job, trainer: Trainer) -> Scores:
@@ -109,7 +115,7 @@ def _embed(job: Job, trainer: Trainer) -> Scores:
     learner = trainer.fit(seen, task.split.number)
     assert isinstance(learner, GilLearner)
     cycle, clips = learner.cycle, seen.by_class()
-    with seeded(0):
+    with seeded(0, trainer.setup.device):
         chosen = torch.randperm(len(clips))[:_EMBEDDED_CLASSES].tolist()
         real = [clips[label][torch.randperm(len(clips[label]))[:_EMBEDDED_CLIPS]] for label in chosen]
         real = [cycle.space.project(each) if cycle.space else each for each in real]

@@ -9,11 +9,12 @@ from dataclasses import replace
 from typing import Any
 
 from gil.bench.tables.cells import Cell, Runner, Scores, Work, run_on_worker
+from gil.bench.tables.folder import CELLS, TablesFolder
 from gil.bench.tables.output import write_everything
 from gil.bench.tables.planning import Plan, TablesSettings, create_plans
-from gil.cache_format.errors import InputError
 from gil.cache_format.files import write_text
 from gil.extract.cluster import blaming_cluster, connect
+from gil.trainer.devices import run_on_device
 from gil.trainer.estimate import announce, estimate_seconds
 from gil.trainer.forgetting import FOLDS
 from gil.trainer.recipe import Recipe
@@ -26,10 +27,14 @@ def make_tables(
     note: Callable[[str], None] = lambda _: None,
     progress: Callable[[int, int], None] = lambda _done, _total: None,
 ) -> list[Plan]:
-    folder, runner = settings.out / "cells", Runner()
-    if (settings.out / "report.html").exists() and not folder.is_dir():
-        raise InputError(f"{settings.out / 'report.html'} exists, and gil-bench did not make it. Choose another --out.")
-    plans = create_plans(settings, runner)
+    return run_on_device(settings.device, lambda device: _make_tables(settings, Runner(device), note, progress), note)
+
+
+def _make_tables(
+    settings: TablesSettings, runner: Runner, note: Callable[[str], None], progress: Callable[[int, int], None]
+) -> list[Plan]:
+    plans, folder = create_plans(settings, runner), settings.out / CELLS
+    out = TablesFolder(settings.out, [plan.experiment.name for plan in plans if plan.blocks])
 
     def read(cell: Cell, setting: str, index: int) -> Scores | None:
         with suppress(FileNotFoundError, ValueError):
@@ -39,7 +44,6 @@ def make_tables(
     groups = _list_unfinished(plans, read)
     units = [unit for group in groups for unit in group]
     announce(_estimate(groups), note)
-    folder.mkdir(parents=True, exist_ok=True)
     finished = (
         _run_on_cluster(settings.scheduler, groups) if settings.scheduler else ((u, runner.run(u[0])) for u in units)
     )
@@ -48,9 +52,12 @@ def make_tables(
             write_text(folder / f"{cell.name(setting, work.index)}.json", json.dumps(scores))
         progress(count, len(units))
     note(f"{len(units)} fits were run; the rest were kept from before, or shared between tables.")
-    write_everything(
-        settings, plans, lambda cell, setting: [read(cell, setting, i) or {} for i in range(cell.count_splits(setting))]
-    )
+
+    def read_splits(cell: Cell, setting: str) -> list[Scores]:
+        return [read(cell, setting, index) or {} for index in range(cell.count_splits(setting))]
+
+    with out.replacing() as draft:
+        write_everything(replace(settings, out=draft), plans, read_splits)
     return plans
 
 

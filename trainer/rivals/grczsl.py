@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from gil.trainer.classifier import Classifier
-from gil.trainer.networks import create_adam, create_mlp, descend, fast_products
+from gil.trainer.networks import Adam, create_mlp, descend, fast_products
 from gil.trainer.rivals.network_learner import (
     NetworkLearner,
     NetworkSettings,
@@ -44,7 +44,7 @@ class Grczsl(NetworkLearner):
         settings, old = self._settings, int(labels.min())
         # Old and new classes count equally. Replay comes from the decoder as it was before this task.
         replayed, frozen = settings.batch_size * old // len(self.texts), copy.deepcopy(self._decode)
-        optimiser = create_adam([*self._encode.parameters(), *self._decode.parameters()], settings.rate)
+        optimiser = Adam([*self._encode.parameters(), *self._decode.parameters()], settings.rate)
         for _ in range(steps):
             real, new = draw_batch(settings.batch_size - replayed, features, labels)
             texts = self.texts[torch.cat([torch.randint(max(old, 1), (replayed,), device=new.device), new])]

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, mse_loss, normalize
 
 from gil.trainer.classifier import CENTRED_LOGIT_SCALE, Classifier
-from gil.trainer.networks import create_adam, descend, fast_products
+from gil.trainer.networks import Adam, descend, fast_products
 from gil.trainer.rivals.network_learner import NetworkLearner, NetworkSettings, Reservoir, draw_batch
 from gil.trainer.settings import limited
 
@@ -59,7 +59,7 @@ class Main(NetworkLearner):
         settings = self._settings
         clips, classes = self._reservoir.with_kept(features, labels)
         parameters = [*self._encode.parameters(), *(self._invert.parameters() if settings.inverse_weight else ())]
-        optimiser = create_adam(parameters, settings.rate)
+        optimiser = Adam(parameters, settings.rate)
         inner_steps = settings.inner_steps if settings.meta else 1
         for _ in range(max(steps // inner_steps, 1)):
             batch = draw_batch(settings.batch_size, clips, classes)

@@ -15,7 +15,7 @@ from gil.trainer.data import Examples
 from gil.trainer.head import Batch
 from gil.trainer.learners import Learner, Setup
 from gil.trainer.memory import fit_space
-from gil.trainer.networks import Standardiser, create_adam, descend
+from gil.trainer.networks import Adam, Standardiser, descend
 from gil.trainer.settings import Settings, limited
 
 _FEWEST_CLASSES = 10  # a smaller task is trained for as long
@@ -122,7 +122,7 @@ def fit_anchors(points: Tensor, labels: Tensor, classes: int, steps: int = 100) 
     points = normalize(points, dim=1)
     anchors = normalize(points.new_zeros(classes, points.shape[1]).index_add_(0, labels, points), dim=1)
     weights = 1 / torch.bincount(labels, minlength=classes).clamp_min(1)
-    optimiser = create_adam([anchors.requires_grad_()], 1e-3)
+    optimiser = Adam([anchors.requires_grad_()], 1e-3)
     for _ in range(steps):
         batch, of_batch = draw_batch(256, points, labels)
         logits = CENTRED_LOGIT_SCALE * batch @ normalize(anchors, dim=1).T

@@ -9,7 +9,7 @@ from torch.nn.functional import cross_entropy, logsigmoid
 from gil.trainer.classifier import Classifier
 from gil.trainer.gil_learner import GilLearner
 from gil.trainer.learners import Scorer
-from gil.trainer.networks import create_adam, create_mlp, descend, fast_products
+from gil.trainer.networks import Adam, create_mlp, descend, fast_products
 from gil.trainer.rivals.network_learner import draw_batch, generate_each
 
 _STEPS, _BATCH, _HIDDEN, _FEATURES_PER_CLASS = 200, 128, 512, 32
@@ -47,7 +47,7 @@ class Od(GilLearner):
                 lambda each: cycle.generator.generate(means[each], spreads[each]), places, _FEATURES_PER_CLASS
             )
             detector = create_mlp(real.shape[1], _HIDDEN, _HIDDEN, len(task.semantics), device=real.device)
-            optimiser = create_adam(detector.parameters(), 1e-3)
+            optimiser = Adam(detector.parameters(), 1e-3)
             for _ in range(_STEPS):
                 (features, labels), (others,) = draw_batch(_BATCH, real, task.labels), draw_batch(_BATCH, fake)
                 with fast_products(real.device):

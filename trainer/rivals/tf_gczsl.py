@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from gil.trainer.classifier import Classifier
-from gil.trainer.networks import create_adam, descend, fast_products
+from gil.trainer.networks import Adam, descend, fast_products
 from gil.trainer.rivals.network_learner import (
     NetworkLearner,
     NetworkSettings,
@@ -48,7 +48,7 @@ class TfGczsl(NetworkLearner):
         settings, features = self._settings, self._scale * features
         unsaid = features.new_full((len(labels), 2 * settings.latent), torch.nan)
         columns = self._reservoir.with_kept(features, labels, unsaid)
-        optimiser = create_adam([*self._encoders.parameters(), *self._decoders.parameters()], settings.rate)
+        optimiser = Adam([*self._encoders.parameters(), *self._decoders.parameters()], settings.rate)
         for step in range(steps):
             warmth = 1 if self._warm else min(2 * step / steps, 1)
             descend(optimiser, self._loss(warmth, *draw_batch(settings.batch_size, *columns)), "Tf-GCZSL")

@@ -74,8 +74,9 @@ def test_a_shared_cell_runs_once_and_a_rerun_resumes(ucf, monkeypatch):
 def test_cells_on_a_cluster_equal_those_at_home(ucf, cluster):
     chosen = [*QUICK, "--method", "gil", "--only", "table7"]
     run("bench", *chosen, "--scheduler", cluster[0])
-    run("bench", *chosen, "--out", "home")
-    assert Path("t/table7.md").read_text() == Path("home/table7.md").read_text()
+    Path("t").rename("away")
+    run("bench", *chosen)
+    assert Path("t/table7.md").read_text() == Path("away/table7.md").read_text()
 
 
 def test_names_stay_text():

@@ -26,6 +26,7 @@ def estimate_seconds(job: Job, method: Method, splits: int, with_start: bool = T
     head_steps = recipe.head_steps * min(1 / recipe.class_share, len(job.dataset.classes) / 2) + 3 * recipe.test_steps
     fit = head_steps * (0.025 * size if recipe.head == "mlp" else 0.001) + 0.015 * size * encoder
     fit += size * 0.3 * generator * (recipe.generator_tuning != "frozen")
+    fit += 4e-8 * len(job.dataset.labels) * len(job.dataset.classes)  # scoring, which counts with thousands of classes
     return splits * fits * fit + with_start * start * (1 if job.pretraining else splits * (1 + method.balanced))
 
 

@@ -86,7 +86,7 @@ class Timeline:
         """By number where the frames keep an even pace, else as a copy at a constant rate would have them."""
         numbered = number_frames(self.times, self.duration, start, end)
         end = self.duration if end is None else min(end, self.duration)
-        first = max(self.find_frame(start), 0)
+        first = min(max(self.find_frame(start), 0), numbered.start)
         if start > self.times[0] - _BLINK_SECONDS and self._is_even(self._edges[first : numbered.stop + 1]):
             return numbered
         rate = 1 / self._clock.step if 1 / 240 <= self._clock.step <= 1 / 10 else _USUAL_RATE

@@ -1,7 +1,7 @@
 """One clip to the few small frames that each encoder takes. Needs no torch."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from pathlib import Path
@@ -11,7 +11,7 @@ from PIL import Image, ImageOps
 
 from gil.extract.backbones import Preprocessing
 from gil.extract.clock import Frames, Timeline, Times
-from gil.extract.faults import raise_if_machine_fault
+from gil.extract.faults import raise_if_machine_fault, raising_machine_faults
 from gil.extract.frames import ClipError, Picture, Pixels, check_size, lay_on_black
 from gil.extract.packets import Version, get_version, read_packets
 from gil.extract.sampling import Sample
@@ -61,6 +61,7 @@ def read_frames(path: Path, preprocessing: Preprocessing) -> Pixels:
     return _read(Request(Source(path), (preprocessing,))).pixels[0]
 
 
+@raising_machine_faults()
 def count_frames(path: Path) -> int:
     """Of a video that can be read in full."""
     return len(_decode_stamps(path, get_version(path)))
@@ -128,6 +129,18 @@ def _decode_stamps(path: Path, _version: Version) -> Times:
     return decode_everything(path, (), lambda *_: None)
 
 
+@contextmanager
+def open_image(file: Path) -> Iterator[Image.Image]:
+    """One frame of a folder."""
+    try:
+        with Image.open(file) as image:
+            check_size(*image.size)
+            yield image
+    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+        raise_if_machine_fault(error)
+        raise ClipError(f"damaged: {file.name} does not decode") from error
+
+
 def _read_images(source: Source, preprocessings: tuple[Preprocessing, ...]) -> list[Pixels]:
     if not (files := source.list_frames()):
         raise ClipError("no frames: the folder needs one series of numbered images")
@@ -135,20 +148,15 @@ def _read_images(source: Source, preprocessings: tuple[Preprocessing, ...]) -> l
         raise ClipError("not in the video: a folder of frames has no times")
     sample = Sample(range(len(files)), preprocessings)
     for number, file in enumerate(files):
-        try:
-            with Image.open(file) as image:
-                check_size(*image.size)
-                if number in sample.numbers:
-                    eight_bit = image.point(lambda value: value / 257) if image.mode == "I;16" else image
-                    upright = ImageOps.exif_transpose(eight_bit)
-                    shown = upright.convert("RGB")
-                    if upright.has_transparency_data:
-                        shown = lay_on_black(shown, upright.convert("RGBA").getchannel("A"))
-                    sample.keep(number, Picture(shown, shown.size))
-                else:  # only to know that it is whole, which JPEG can tell at an eighth of the size
-                    image.draft(None, (1, 1))
-                    image.load()
-        except (OSError, SyntaxError, Image.DecompressionBombError) as error:
-            raise_if_machine_fault(error)
-            raise ClipError(f"damaged: {file.name} does not decode") from error
+        with open_image(file) as image:
+            if number in sample.numbers:
+                eight_bit = image.point(lambda value: value / 257) if image.mode == "I;16" else image
+                upright = ImageOps.exif_transpose(eight_bit)
+                shown = upright.convert("RGB")
+                if upright.has_transparency_data:
+                    shown = lay_on_black(shown, upright.convert("RGBA").getchannel("A"))
+                sample.keep(number, Picture(shown, shown.size))
+            else:  # only to know that it is whole, which JPEG can tell at an eighth of the size
+                image.draft(None, (1, 1))
+                image.load()
     return sample.stack()

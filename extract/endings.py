@@ -34,7 +34,7 @@ def ends_in_run(file: IO[bytes]) -> bool:
     return len(set(file.read())) == 1
 
 
-def find_padding(path: Path, least: int = _LEAST_PADDING) -> Padding | None:
+def find_padding(path: Path) -> Padding | None:
     with path.open("rb") as file:
         size = start = file.seek(0, os.SEEK_END)
         byte, block = b"", 4096
@@ -46,7 +46,7 @@ def find_padding(path: Path, least: int = _LEAST_PADDING) -> Padding | None:
                 start -= length - len(content.rstrip(byte))
                 break
             start, block = start - length, 2**20
-    return Padding(start, size - start, byte) if size - start >= least else None
+    return Padding(start, size - start, byte) if size - start >= _LEAST_PADDING else None
 
 
 def check_ending(path: Path, container: str, padding: Padding | None) -> None:
@@ -63,11 +63,13 @@ def check_ending(path: Path, container: str, padding: Padding | None) -> None:
 
 
 def has_declared_size(path: Path) -> bool:
-    """Whether an AVI or Matroska file is exactly as long as its header says."""
+    """Whether an AVI, FLV or Matroska file is exactly as long as its header says."""
     with path.open("rb") as file:
-        head, size = file.read(256), file.seek(0, os.SEEK_END)
+        head, size = file.read(1024), file.seek(0, os.SEEK_END)
     if head.startswith(b"RIFF"):
         return 8 + int.from_bytes(head[4:8], "little") == size
+    if head.startswith(b"FLV"):
+        return b"filesize\0" + struct.pack(">d", size) in head
     before, mark, rest = head.partition(_MATROSKA_SEGMENT)
     width = 9 - int.from_bytes(rest[:1]).bit_length()  # of the size, whose first set bit is not part of it
     return len(before + mark) + width + int.from_bytes(rest[:width]) - 2 ** (7 * width) == size

@@ -2,6 +2,8 @@
 
 import errno
 import mmap
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import av
 
@@ -25,6 +27,16 @@ def raise_if_machine_fault(error: Exception) -> None:
         raise MachineError(
             f"The machine ran short while reading a clip: {error}. Raise its limits, or use fewer --workers."
         ) from error
+
+
+@contextmanager
+def raising_machine_faults() -> Iterator[None]:
+    """So that whoever catches a clip's faults does not get the machine's among them."""
+    try:
+        yield
+    except (OSError, av.FFmpegError) as error:
+        raise_if_machine_fault(error)
+        raise
 
 
 def _has_memory() -> bool:

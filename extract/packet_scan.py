@@ -39,6 +39,7 @@ class Scan:
         self._filled = 0  # the packets up to the last that is more than padding
         self._reaches_padding, self._latest_shown = False, NO_TIME
         self.found = 0  # packets of the video track
+        self.last_position = 0  # in the file, of the last packet of any track
         self.last_duration = 0  # of the frame that is shown last, in the time base
         self.heard: set[int] = set()  # the whole seconds that have sound
 
@@ -60,6 +61,7 @@ class Scan:
         reached, last_ends = 0.0, dict[int, float]()
         for packet in self._demux():
             index, stamp = packet.stream_index, packet.dts if packet.pts is None else packet.pts
+            self.last_position = packet.pos or self.last_position
             if index == video and packet.size:
                 self._record(packet)
             if stamp is not None:

@@ -22,6 +22,7 @@ from gil.extract.tracks import Track, open_track, refuse_other_kinds
 _FRAME_PER_PACKET = {"h264", "hevc", "vp9", "av1", "mpeg4", "mjpeg", "prores", "dnxhd"}
 _EMPTY_MPEG4_BYTES = 19
 _MP4, _MATROSKA = "mov,mp4,m4a,3gp,3g2,mj2", "matroska,webm"
+_CUT_SHORT = "File ended prematurely"  # in the log of the Matroska reader
 JUMPING_CLOCKS = ("mpegts", "mpeg", "dhav", "live_flv", "wtv")  # they carry a recorder's or a broadcaster's
 
 Log = list[tuple[int, str, str]]  # level, source and message
@@ -77,13 +78,13 @@ def _read_packets(path: Path, _version: Version) -> Packets:
         listed = len(video.index_entries) if container == "avi" else video.frames  # before reading adds to them
         scan = Scan(path, track, padding)
         faults = _list_matroska_faults(log)
-        is_complete = not faults and _has_all_it_lists(path, container, scan, listed)
+        is_complete = not faults and _has_all_it_lists(path, container, padding, scan, listed)
         # An MP4 written in fragments declares only the length of those that were begun.
         breaks_off = padding and container == _MP4 and scan.found > listed
         # Headers of whole files are often a few frames out.
         if scan.reached and declared - scan.reached > max(0.5, 0.02 * declared) and not (is_complete or breaks_off):
             raise ClipError(f"truncated: {scan.reached:.1f} s of {declared:.1f} s are there")
-        if faults and _has_faults_before_padding(path, padding):
+        if faults and not _lie_in_padding(faults, path, padding, scan.last_position):
             raise ClipError(f"damaged: {faults[0]}")
         return _summarise(track, scan, _read_clock(track, scan, declared if is_complete else 0))
 
@@ -113,9 +114,11 @@ def _summarise(track: Track, scan: Scan, clock: Clock) -> Packets:
     )
 
 
-def _has_all_it_lists(path: Path, container: str, scan: Scan, listed: int) -> bool:
+def _has_all_it_lists(path: Path, container: str, padding: Padding | None, scan: Scan, listed: int) -> bool:
     """Only such a file can be believed when it says that it lasts longer than its packets: its last frame is held."""
-    if container == _MATROSKA:
+    if container == "asf":  # whose size has been checked
+        return padding is None
+    if container in (_MATROSKA, "flv"):
         return not scan.lost and has_declared_size(path)
     has_its_packets = scan.found - scan.lost == listed
     return has_its_packets and (container == _MP4 or (container == "avi" and has_declared_size(path)))
@@ -194,11 +197,12 @@ def _list_matroska_faults(log: Log) -> list[str]:
     return [message.strip() for _, source, message in log if source.startswith("matroska")]
 
 
-def _has_faults_before_padding(path: Path, padding: Padding | None) -> bool:
-    """Of a Matroska file. It may break off where padding begins, but not where a few bytes are alike by chance."""
-    run = padding or find_padding(path, least=1)
-    end = run.start if run else 0
-    with _capturing_errors() as log, RationedFile(path, end=end) as file, open_container(file) as container:
+def _lie_in_padding(faults: list[str], path: Path, padding: Padding | None, last_position: int) -> bool:
+    """Whether a Matroska file's faults all follow its last packet, in a run of one byte or in other leftovers."""
+    if not padding and (has_declared_size(path) or any(_CUT_SHORT in fault for fault in faults)):
+        return False
+    # The reader runs ahead of the packets that it hands out, so only a second, shorter reading tells.
+    with _capturing_errors() as log, RationedFile(path, end=last_position) as file, open_container(file) as container:
         for _ in demux(container):
             pass
-    return any(not padding or "ended prematurely" not in fault for fault in _list_matroska_faults(log))
+    return all(_CUT_SHORT in fault for fault in _list_matroska_faults(log))

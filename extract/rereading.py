@@ -7,9 +7,9 @@ import numpy as np
 from PIL import Image, ImageChops
 
 from gil.extract.clock import Frames, Timeline, Times, measure_mean_step, number_frames
-from gil.extract.decode import read_stamps, read_timeline
+from gil.extract.decode import open_image, read_stamps, read_timeline
 from gil.extract.endings import find_padding
-from gil.extract.faults import raise_if_machine_fault
+from gil.extract.faults import raising_machine_faults
 from gil.extract.file_kinds import is_for_pictures, list_video_tracks
 from gil.extract.frames import ClipError, can_be_transparent, lay_on_black, needs_other_light
 from gil.extract.packets import JUMPING_CLOCKS, Version, get_version, read_packets
@@ -22,6 +22,7 @@ LAST_CHANGE = (0, 3, 0)  # the latest version that reads any clip otherwise than
 _MOST_SAMPLED = 64  # frames of a clip, by any backbone
 
 
+@raising_machine_faults()
 def is_read_differently(source: Source, since: tuple[int, ...]) -> bool:
     """Whether the clip gives other frames now than in that version. One that now fails may raise CLIP_FAULTS."""
     if since >= LAST_CHANGE:
@@ -34,12 +35,8 @@ def is_read_differently(source: Source, since: tuple[int, ...]) -> bool:
 
 
 def _has_hidden_colours(file: Path) -> bool:
-    try:
-        with Image.open(file) as image:
-            return image.has_transparency_data and _hides(image.convert("RGBA").getchannel("A"), image.convert("RGB"))
-    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
-        raise_if_machine_fault(error)
-        raise ClipError(f"damaged: {file.name} does not decode") from error
+    with open_image(file) as image:
+        return image.has_transparency_data and _hides(image.convert("RGBA").getchannel("A"), image.convert("RGB"))
 
 
 def _hides(alpha: Image.Image, image: Image.Image) -> bool:

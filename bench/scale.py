@@ -6,13 +6,17 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from gil.bench.generated import write_generated_store
 from gil.bench.timing import Timing, time_python
 from gil.cache_format import schema
 from gil.cache_format.errors import GilError
 from gil.cache_format.reader import Store
 from gil.extract.datasets import list_dataset
-from gil.extract.planning import create_plan
+from gil.extract.matching import Survey, match
+from gil.extract.planning import plan_update
+from gil.extract.read_by import name_reader
 
 STAGES = ("listing", "resuming", "loading")
 _CLASSES = 700
@@ -35,8 +39,8 @@ def measure_scale(rows: int) -> ScaleReport:
             if index < _CLASSES:
                 file.parent.mkdir(parents=True)
             file.touch()
-        table = create_plan(list_dataset("large", folder / "videos"), None, None, False, False).table
-        table["status"][:], table["precision"][:] = schema.DONE, "int8"
+        table = Survey.of(list_dataset("large", folder / "videos")).table
+        table["status"][:], table["precision"][:], table["read_by"][:] = schema.DONE, "int8", name_reader()
         table["checksum"][:] = [hashlib.sha256(clip.encode()).hexdigest() for clip in table["clip"]]
         write_generated_store(folder / _STORE, table, {schema.FEATURES: (512,), schema.FRAME_FEATURES: (8, 512)})
         sizes = [path.stat().st_size for path in (folder / _STORE).rglob("*") if path.is_file()]
@@ -53,9 +57,14 @@ def _run_stage(stage: str, folder: Path) -> None:
         Dataset(Store(folder / _STORE), torch.device("cpu"))
         return
     listing = list_dataset("large", folder / "videos")
-    # All that gil-extract does before it encodes: it looks at every file, and checks every stored vector.
-    if stage == "resuming" and create_plan(listing, Store(folder / _STORE), None, False, False).changes_store:
-        raise GilError("The finished store was not recognised.")
+    if stage == "resuming":
+        # All that gil-extract does before it encodes: it looks at every file, and checks every stored vector.
+        survey, store = Survey.of(listing), Store(folder / _STORE)
+        store.salvage()
+        matches, everything = match(survey, store, retry_failed=False), np.ones(store.count, bool)
+        plan = plan_update(survey, everything, store, matches, prune=False, recheck=lambda _: [])
+        if (plan.table["status"] != schema.DONE).any():
+            raise GilError("The finished store was not recognised.")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,8 @@
 """A clip's id: a path with forward slashes, then `#t=START,END` if the clip is a stretch of that video."""
 
 import re
+from collections.abc import Container
+from itertools import count
 
 _STRETCH = re.compile(r"(.*)#t=(\d+(?:\.\d+)?),(\d+(?:\.\d+)?)?", re.DOTALL)  # as in a media fragment
 
@@ -16,3 +18,8 @@ def name_stretch(start: float, end: float | None) -> str:
     """What follows the path in the id of a stretch of a video."""
     times = (f"{time:.3f}".rstrip("0").rstrip(".") if time is not None else "" for time in (start, end))
     return "#t=" + ",".join(times)
+
+
+def find_free_id(clip: str, taken: Container[str]) -> str:
+    """For a clip whose id belongs to another video. The rest of the id stays, since groups and times are read there."""
+    return next(free for number in count(1) if (free := f"other-{number}/{clip}") not in taken)

@@ -14,7 +14,7 @@ from gil.cache_format import schema
 from gil.cache_format.errors import CacheError, InputError
 from gil.cache_format.files import surviving
 from gil.cache_format.names import backbone_folder, dataset_name, some_of
-from gil.cache_format.schema import Provenance, Rows, Shapes, Table, TextVectors, Vectors
+from gil.cache_format.schema import History, Provenance, Rows, Shapes, Table, TextVectors, Vectors
 
 # What zarr and its codecs raise for a failed checksum, a torn chunk or missing metadata.
 _DAMAGE = (ValueError, RuntimeError, KeyError, TypeError, FileNotFoundError)
@@ -38,6 +38,7 @@ class Store:
                     f"{schema.FORMAT_VERSION}. Upgrade GIL."
                 )
             self.provenance = Provenance(attributes["encoder"], attributes["runs"])
+            self._listed_ns = attributes.get("listed_ns", self._build[1])
             self._built_in_sources = attributes.get("sources", schema.BUILT_IN_SOURCES)
             self._vectors: dict[str, Any] = {name: self._group[name] for name in attributes["vectors"]}
             self.vector_shapes: Shapes = {name: array.shape[1:] for name, array in self._vectors.items()}
@@ -53,7 +54,9 @@ class Store:
 
     def column(self, name: str) -> NDArray[Any]:
         if name not in self._columns:
-            self._columns[name] = schema.create_column(name, self.read_array(name))
+            is_absent = name in schema.OPTIONAL_COLUMNS and not self.has(name)
+            values = [schema.COLUMNS[name]] * self.count if is_absent else self.read_array(name)
+            self._columns[name] = schema.create_column(name, values)
         return self._columns[name]
 
     @property
@@ -64,6 +67,11 @@ class Store:
     def classes(self) -> list[str]:
         return self.read_array("class").tolist()
 
+    @cached_property
+    def history(self) -> History:
+        retired = self.read_array(schema.RETIRED).tolist() if self.has(schema.RETIRED) else []
+        return History(self._listed_ns, frozenset(retired))
+
     @property
     def sources(self) -> list[str]:
         """The names of the semantic sources."""
@@ -72,7 +80,7 @@ class Store:
         return sorted({*self._built_in_sources, *(name.removeprefix(schema.TEXT_PREFIX) for name in names)})
 
     def has(self, array: str) -> bool:
-        """Whether it has the optional `xclip_logits` or `proposed_splits`."""
+        """Whether it has an optional array, such as `xclip_logits` or `proposed_splits`."""
         return (self.path / array).exists()
 
     def rows_with(self, status: str) -> Rows:
@@ -88,6 +96,7 @@ class Store:
 
     def read_vectors(self, rows: Rows, name: str = schema.FEATURES) -> Vectors:
         """[rows, ...] of one of `vector_shapes`, reading each chunk once."""
+        self._require_vectors(name)
         array = self._vectors[name]
         vectors = np.empty((len(rows), *array.shape[1:]), dtype=array.dtype)
         sound = self.column("status")[rows] == schema.DONE
@@ -137,7 +146,7 @@ class Store:
         self.require_finished()
         for source in self.sources:
             self.read_text(source)
-        for name in filter(self.has, (schema.XCLIP_LOGITS, schema.PROPOSED_SPLITS)):
+        for name in filter(self.has, (schema.XCLIP_LOGITS, schema.PROPOSED_SPLITS, schema.RETIRED)):
             self.read_array(name)
 
     def salvage(self) -> bool:
@@ -157,6 +166,10 @@ class Store:
                         span = schema.chunk_slice(start, array.chunks[0])
                         with suppress(*_DAMAGE):
                             self._columns[name][span] = array[span]
+        try:
+            self.history  # noqa: B018
+        except CacheError:
+            damaged, self.history = True, History(self._listed_ns)
         try:
             return damaged | (self.classes != schema.list_classes(self.table))
         except CacheError:
@@ -179,6 +192,10 @@ class Store:
         for part in schema.split_by_chunk(rows, size):
             yield part, self.read_chunk(name, rows[part[0]])[rows[part] % size]
         self._require_same_build()
+
+    def _require_vectors(self, name: str) -> None:
+        if name not in self.vector_shapes:
+            raise CacheError(f"{self.path} has no {name}, only {', '.join(self.vector_shapes)}.")
 
     def _identify_build(self) -> tuple[int, int]:
         status = (self.path / schema.FEATURES / "zarr.json").stat()  # written once, when the store is built

@@ -23,6 +23,7 @@ ATTRIBUTES = "attributes"  # the source of a benchmark that comes with its own c
 PROPOSED_SPLITS = "proposed_splits"  # [clips, splits] of such a benchmark: each clip's role, or 0 for none
 TRAINS, TESTS_SEEN, TESTS_UNSEEN = 1, 2, 3
 XCLIP_LOGITS = "xclip_logits"  # [clips, classes], by X-CLIP's video-conditioned classifier
+RETIRED = "retired"  # the checksums of `History.retired`
 FEATURES, FRAME_FEATURES, PATCH_FEATURES = "features", "frame_features", "patch_features"
 
 # 650,000 clips make about 1,700 files, and one chunk is still quick to rewrite.
@@ -47,9 +48,17 @@ COLUMNS: dict[str, str | int] = {
     "precision": "",
     "error": "",
     "status": PENDING,
+    "file_mark": 0,
+    "origin": "",
+    "read_by": "",
+    "away": 0,
 }
+# These only spare later runs work or doubt. A store may lack them, and they then read as blanks.
+OPTIONAL_COLUMNS = ("file_mark", "origin", "read_by", "away")
+# What is known of a clip's file without reading it.
+STAMP_COLUMNS = ("file_size", "file_mtime_ns", "file_mark")
 # The columns that encoding a clip fills in. `status` is written last, because it makes the row count.
-OUTCOME_COLUMNS = ("checksum", "precision", "error", "status")
+OUTCOME_COLUMNS = ("checksum", "precision", "error", "read_by", "status")
 
 
 @dataclass(frozen=True)
@@ -61,6 +70,14 @@ class Provenance:
 
     def differences(self, encoder: dict[str, Any]) -> list[str]:
         return [key for key in self.encoder | encoder if self.encoder.get(key) != encoder.get(key)]
+
+
+@dataclass(frozen=True)
+class History:
+    """What keeps a merge from undoing later work."""
+
+    listed_ns: int  # when its table was last taken from a listing
+    retired: frozenset[str] = frozenset()  # checksums of the clips that were pruned, or whose files were replaced
 
 
 @dataclass(frozen=True)
@@ -107,6 +124,10 @@ def create_table(**given: Sequence[Any] | NDArray[Any]) -> Table:
 
 def take_rows(table: Table, rows: NDArray[Any]) -> Table:
     return {name: column[rows] for name, column in table.items()}
+
+
+def join_tables(*tables: Table) -> Table:
+    return {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
 
 
 def list_classes(table: Table) -> list[str]:

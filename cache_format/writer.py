@@ -17,7 +17,7 @@ from gil.cache_format import schema
 from gil.cache_format.errors import CacheError
 from gil.cache_format.files import recover, sync, written_aside
 from gil.cache_format.reader import Store
-from gil.cache_format.schema import Provenance, Rows, Shapes, Table, TextVectors, Vectors
+from gil.cache_format.schema import History, Provenance, Rows, Shapes, Table, TextVectors, Vectors
 
 # name -> type and the dimensions after `clip`. Frames are 8 to 32 times the data, so they take half precision.
 _VECTOR_ARRAYS = {
@@ -71,6 +71,7 @@ class Writer:
         read_done: Callable[[str, Rows], Vectors] | None,
         texts: dict[str, TextVectors],
         proposed_splits: NDArray[np.int8] | None = None,
+        history: History | None = None,
     ) -> None:
         """Build the store aside and swap it in. `read_done(array, rows)` gives the finished rows' vectors."""
         count = len(table["clip"])
@@ -83,7 +84,11 @@ class Writer:
                 "encoder": provenance.encoder,
                 "runs": provenance.runs,
             }
+            if history:
+                attributes["listed_ns"] = history.listed_ns
             zarr.create_group(draft, zarr_format=3, attributes=attributes)
+            if history and history.retired:
+                _write_column(draft / schema.RETIRED, schema.RETIRED, np.array(sorted(history.retired), dtype=object))
             for name, column in table.items():
                 _write_column(draft / name, "clip", column)
             _write_column(draft / "class", "class", np.array(schema.list_classes(table), dtype=object))
@@ -113,6 +118,10 @@ class Writer:
             array.oindex[rows] = outcome[name]
             _sync_chunks(self.path / name, array, rows)
 
+    def write_optional_column(self, name: str, column: NDArray[Any]) -> None:
+        """A crash leaves the old one, the new one or none."""
+        self._replace_array(name, lambda path: _write_column(path, "clip", column))
+
     def write_text(self, source: str, text: TextVectors) -> None:
         """Add or replace a semantic source. A crash leaves the old one, the new one or none."""
         self._replace_array(schema.TEXT_PREFIX + source, lambda path: _write_text(path, source, text))
@@ -128,8 +137,14 @@ class Writer:
     def record_run(self, run: dict[str, Any]) -> None:
         runs = Store(self.path).provenance.runs
         if run not in runs:
-            zarr.open_group(self.path, mode="r+").update_attributes({"runs": [*runs, run]})
-            sync(self.path / "zarr.json")
+            self._write_attribute("runs", [*runs, run])
+
+    def record_listing(self, listed_ns: int) -> None:
+        self._write_attribute("listed_ns", listed_ns)
+
+    def _write_attribute(self, name: str, value: Any) -> None:
+        zarr.open_group(self.path, mode="r+").update_attributes({name: value})
+        sync(self.path / "zarr.json")
 
     def _replace_array(self, name: str, write: Callable[[Path], None]) -> None:
         # Drafted beside the store: a stray folder inside it would trouble other Zarr readers.

@@ -4,14 +4,18 @@ import re
 import time
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from gil.cache_format.errors import InputError
+from gil.cache_format.names import some_of
 from gil.cli import common
 from gil.cli.common import Precision, say
 from gil.extract.backbones import BACKBONES, DEFAULT_BACKBONE, NAME_FORMS
+
+if TYPE_CHECKING:
+    from gil.extract.pipeline import Extraction
 
 app = common.create_app()
 
@@ -77,9 +81,7 @@ def main(
     ] = None,
     retry_failed: Annotated[bool, typer.Option("--retry-failed", help="Try the clips that failed before.")] = False,
     strict: Annotated[bool, typer.Option("--strict", help="Exit with 1 if any clip failed.")] = False,
-    prune: Annotated[
-        bool, typer.Option("--prune", help="Drop missing clips even if they are most of the store.")
-    ] = False,
+    prune: Annotated[bool, typer.Option("--prune", help="Delete the vectors of clips whose files are away.")] = False,
     _listing: Annotated[
         bool, typer.Option("--list-backbones", callback=_list_backbones, is_eager=True, help="List them, and stop.")
     ] = False,
@@ -87,8 +89,6 @@ def main(
     """Encode a dataset's clips into the cache. A second run does only what is new or unfinished."""
     common.spare_garbage_collection()
     with common.clear_errors():
-        from gil.cache_format import schema
-        from gil.cli.cache import describe_failures
         from gil.extract.pipeline import ExtractSettings, extract
         from gil.extract.streaming import Machine
 
@@ -113,23 +113,43 @@ def main(
         )
         with common.progress_bar("clips") as progress:
             results = extract(settings, say, progress)
-        failures = 0
-        for result in results:
-            store = result.store
-            done, failed = (len(store.rows_with(status)) for status in (schema.DONE, schema.FAILED))
-            for line in describe_failures(store):
-                say(line)
-            if failed and not done:
-                raise InputError("No clip could be read. Check that the files above play, then give --retry-failed.")
-            failures = max(failures, failed)
-            say(
-                f"{store.path}: {done} clips of {len(store.classes)} classes ({result.encoded} encoded, "
-                f"{done - result.encoded} kept, {result.removed} removed) in {time.monotonic() - started:.1f} s."
-            )
+        failures = max(_report(result, time.monotonic() - started, result is results[-1]) for result in results)
         if shard:
             say(f"When every shard has ended, run: gil-cache merge --cache {cache}")
         if strict and failures:
             raise InputError(f"{failures} clips failed, and --strict is set. The others are in the cache.")
+
+
+def _report(result: "Extraction", seconds: float, with_left_out: bool) -> int:
+    """Print a store's last lines, and return the number of its clips that could not be read."""
+    from gil.cache_format import schema
+    from gil.cli.cache import describe_failures
+
+    store, unreadable = result.store, [f"{clip} ({error})" for clip, error in result.unreadable.items()]
+    done, failed = (len(store.rows_with(status)) for status in (schema.DONE, schema.FAILED))
+    lines = describe_failures(store)
+    lines += [f"{len(clips)} clips: {remark} ({some_of(clips, 3)})." for remark, clips in result.remarks.items()]
+    if with_left_out:
+        lines += result.left_out
+    if unreadable:
+        lines.append(
+            f"{len(unreadable)} clips keep their earlier vectors, because their files cannot be read now: "
+            f"{some_of(unreadable, 3)}. Restore the files; --prune deletes the vectors."
+        )
+    if result.away:
+        lines.append(
+            f"{len(result.away)} clips are away from --videos: {some_of(result.away, 3)}. Their vectors stay, and are "
+            "trained on; --prune deletes them."
+        )
+    for line in lines:
+        say(line)
+    if failed and not done:
+        raise InputError("No clip could be read. Check that the files above play, then give --retry-failed.")
+    say(
+        f"{store.path}: {done} clips of {len(store.classes)} classes ({result.encoded} encoded, "
+        f"{done - result.encoded} kept, {result.removed} removed) in {seconds:.1f} s."
+    )
+    return failed + len(unreadable)
 
 
 if __name__ == "__main__":

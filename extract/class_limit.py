@@ -2,14 +2,16 @@
 
 import zlib
 from collections import Counter
+from collections.abc import Collection
 
 from gil.extract.listing import Clip
 
 
-def first_per_class(clips: list[Clip], most: int) -> set[str]:
+def first_per_class(clips: list[Clip], most: int, finished: Collection[str] = ()) -> set[str]:
     """Up to `most` ids of each class, taking one from each group before a second from any.
 
-    A higher limit selects the same clips and more, so a small cache can grow.
+    A higher limit selects the same clips and more, so a small cache can grow. The limit only holds back new work:
+    `finished` clips count towards it first, and all are selected.
     """
     taken: Counter[tuple[str, str]] = Counter()
     turns = {}
@@ -18,9 +20,9 @@ def first_per_class(clips: list[Clip], most: int) -> set[str]:
         taken[clip.label, clip.group or clip.id] += 1
     per_class: Counter[str] = Counter()
     chosen = set()
-    for clip in sorted(clips, key=lambda clip: (turns[clip.id], _spread_out(clip.id))):
+    for clip in sorted(clips, key=lambda clip: (clip.id not in finished, turns[clip.id], _spread_out(clip.id))):
         per_class[clip.label] += 1
-        if per_class[clip.label] <= most:
+        if per_class[clip.label] <= most or clip.id in finished:
             chosen.add(clip.id)
     return chosen
 

@@ -7,15 +7,20 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from gil.cache_format import schema
 from gil.cache_format.errors import InputError, missing_extra
 from gil.cache_format.names import dataset_name
 from gil.cache_format.reader import Store
 from gil.cache_format.writer import open_writer
 from gil.extract.backbones import DEFAULT_BACKBONE
+from gil.extract.class_limit import first_per_class
 from gil.extract.cluster import Cluster
 from gil.extract.datasets import list_dataset
 from gil.extract.lazy_model import LazyModel, create_models
+from gil.extract.listing import Listing
+from gil.extract.matching import Mask, Survey
 from gil.extract.saving import Saver
 from gil.extract.sources import Source
 from gil.extract.store_update import StoreUpdate
@@ -47,6 +52,10 @@ class Extraction:
     store: Store
     encoded: int  # in this run
     removed: int
+    away: list[str]  # clips that keep their vectors, though their files are not among the videos
+    unreadable: dict[str, str]  # clips that keep the vector of an earlier run -> why their files cannot be read now
+    remarks: dict[str, list[str]]  # what there is to know of clips that this run encoded -> which clips
+    left_out: list[str]  # sentences on what lies among the videos and is no clip
 
 
 def extract(
@@ -66,26 +75,31 @@ def extract(
 
     with ExitStack() as stack:
         writers = [stack.enter_context(open_writer(path)) for path in paths]
+        survey = Survey.of(listing)
         updates = [
-            StoreUpdate(writer, model, listing, settings.max_per_class, settings.retry_failed, settings.prune)
+            StoreUpdate(writer, model, survey, settings.retry_failed)
             for writer, model in zip(writers, models, strict=True)
         ]
+        chosen = _choose_clips(listing, updates, settings.max_per_class)
+        for update in updates:
+            update.make_plan(chosen, settings.prune, settings.machine)
         wanted: dict[str, dict[int, int]] = {}  # clip -> `Task.rows`
         for number, update in enumerate(updates):
             for row in update.list_pending(*settings.shard or ()).tolist():
                 wanted.setdefault(update.plan.table["clip"][row], {})[number] = row
-        root = listing.root.absolute()
-        tasks = (Task(Source.of(root, clip), rows) for clip, rows in wanted.items())
+        tasks = (Task(Source.of(survey.root, clip), rows) for clip, rows in wanted.items())
 
         outcomes: Iterator[list[Outcome]] = iter(())
         if wanted and settings.scheduler:
-            cluster = Cluster(settings.scheduler, models, settings.machine, root, note)
+            cluster = Cluster(settings.scheduler, models, settings.machine, survey.root, note)
             outcomes = stack.enter_context(closing(cluster)).run(tasks, len(wanted))
         elif wanted:
             outcomes = stack.enter_context(closing(Extractor(models, settings.machine, note))).run(tasks)
         savers = []
         for update in updates:
             update.apply(dataset, note)
+            if settings.shard:  # also if nothing changed: a merge takes the word of the latest listing
+                update.writer.record_listing(survey.listed_ns)
             update.model.forget_text_tower()
 
             def note_run(run: dict[str, Any], name: str = update.model.name) -> None:
@@ -101,10 +115,30 @@ def extract(
                 progress(count, len(wanted))
         for update in updates:
             add_xclip_logits(update.writer, update.model)
-        return [
-            Extraction(Store(update.writer.path), saver.encoded, update.plan.removed)
-            for update, saver in zip(updates, savers, strict=True)
-        ]
+        return [_sum_up(update, saver, listing) for update, saver in zip(updates, savers, strict=True)]
+
+
+def _choose_clips(listing: Listing, updates: list[StoreUpdate], max_per_class: int | None) -> Mask:
+    """The same for every backbone, so that their stores can be fused."""
+    if not max_per_class:
+        return np.ones(len(listing.clips), bool)
+    finished = {clip for update in updates for clip in update.list_finished()}
+    wanted = first_per_class(listing.clips, max_per_class, finished)
+    return np.array([clip.id in wanted for clip in listing.clips])
+
+
+def _sum_up(update: StoreUpdate, saver: Saver, listing: Listing) -> Extraction:
+    plan = update.plan
+    clips, is_away = plan.table["clip"], (plan.table["away"] == 1) & (plan.table["status"] == schema.DONE)
+    return Extraction(
+        Store(update.writer.path),
+        saver.encoded,
+        plan.removed,
+        away=clips[is_away].tolist(),
+        unreadable=plan.unreadable,
+        remarks={note: clips[rows].tolist() for note, rows in saver.notes.items()},
+        left_out=listing.left_out,
+    )
 
 
 def _choose_models(settings: ExtractSettings) -> list[LazyModel]:

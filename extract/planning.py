@@ -1,87 +1,121 @@
-"""What a run has to do: today's listing set against what the store already holds."""
+"""What a run has to do: today's listing set against what the store already holds.
 
-from contextlib import suppress
-from dataclasses import dataclass
-from pathlib import Path
+A finished vector leaves the store in two ways only: by `prune`, or for that of a readable new version of its file.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import cache
 
 import numpy as np
 
 from gil.cache_format import schema
+from gil.cache_format.clip_ids import find_free_id
 from gil.cache_format.errors import CacheError
+from gil.cache_format.names import unify_spellings
 from gil.cache_format.reader import Store
 from gil.cache_format.schema import Rows, Table
-from gil.extract.class_limit import first_per_class
-from gil.extract.listing import Listing
-from gil.extract.sources import Source
+from gil.extract.matching import Mask, Matches, Survey
+from gil.extract.read_by import find_gil_version, name_reader
+from gil.extract.rechecking import Doubt, Verdict
+from gil.extract.rereading import LAST_CHANGE
 
-_FEW_CLIPS = 50
+Recheck = Callable[[Iterable[Doubt]], list[Verdict]]
+# What a row says of the file that its vector came from.
+_FILE_COLUMNS = (*schema.STAMP_COLUMNS, "origin")
 
 
 @dataclass(frozen=True)
 class Plan:
     table: Table  # the store's rows as they should be, with those still to encode pending
     old_rows: Rows  # for each finished row, where its vectors are in the existing store
-    removed: int  # finished clips whose files are gone
-    changes_store: bool
+    listed: Rows  # the rows that are in the listing
+    removed: int = 0  # finished clips that leave the store
+    unreadable: dict[str, str] = field(default_factory=dict)  # clips that keep an earlier vector -> why
 
 
-def create_plan(
-    listing: Listing, store: Store | None, max_per_class: int | None, retry_failed: bool, prune: bool
-) -> Plan:
-    clips, is_damaged = listing.clips, bool(store and store.salvage())
-    if max_per_class:
-        # The limit holds back new work. It never discards what an earlier run finished.
-        wanted = first_per_class(clips, max_per_class)
-        wanted |= set(store.column("clip")[store.rows_with(schema.DONE)]) if store else set()
-        clips = [clip for clip in clips if clip.id in wanted]
-    stamps = np.fromiter((Source.of(listing.root, clip.id).stamp() for clip in clips), (np.int64, 2), len(clips))
-    table = schema.create_table(
-        clip=[clip.id for clip in clips],
-        label=[clip.label for clip in clips],
-        group=[clip.group for clip in clips],
-        subset=[clip.subset for clip in clips],
-        file_size=stamps[:, 0],
-        file_mtime_ns=stamps[:, 1],
-    )
-    if store is None:
-        return Plan(table, np.full(len(clips), -1), removed=0, changes_store=True)
+def plan_new_store(survey: Survey, chosen: Mask) -> Plan:
+    count = int(chosen.sum())
+    return Plan(schema.take_rows(survey.table, chosen), np.full(count, -1), np.arange(count))
 
-    old, old_rows = store.table, _match(table, listing.root, store, retry_failed)
+
+def plan_update(survey: Survey, chosen: Mask, store: Store, matches: Matches, prune: bool, recheck: Recheck) -> Plan:
+    """`chosen` are the survey's clips that the store is to have. All that have a finished row are among them."""
+    old, table = store.table, {name: column.copy() for name, column in survey.table.items()}
+    verdicts = _recheck_doubtful(survey, store, matches, recheck)
+    confirmed = [row for row, verdict in verdicts.items() if verdict.still_holds]
+    errors = {row: verdict.error for row, verdict in verdicts.items() if verdict.error}
+    outdated = [row for row, verdict in verdicts.items() if not verdict.still_holds and not verdict.error]
+    without_file = [*np.flatnonzero(matches.absent >= 0).tolist(), *errors]
+
+    old_rows = matches.rows
+    old_rows[outdated] = -1
+    if prune:
+        old_rows[without_file] = -1
+    else:
+        for name in _FILE_COLUMNS:
+            table[name][without_file] = old[name][old_rows[without_file]]
     for name in schema.OUTCOME_COLUMNS:
         table[name][old_rows >= 0] = old[name][old_rows[old_rows >= 0]]
+    table["read_by"][confirmed] = name_reader()
+    unreadable = {} if prune else {table["clip"][row]: error for row, error in errors.items()}
+    table, old_rows = schema.take_rows(table, chosen), old_rows[chosen]
 
-    done = store.rows_with(schema.DONE)
-    present = {"", *table["clip"][table["file_size"] > 0]}  # an id that was lost to damage is blank
-    removed = sum(clip not in present for clip in old["clip"][np.setdiff1d(done, old_rows)])
-    # Most of a store vanishing is more often a wrong --videos or an unmounted disk than a wish.
-    if not prune and (removed == len(done) > 1 or removed > max(_FEW_CLIPS, len(done) / 2)):
+    # Damaged vectors whose files are away cannot be mended, and there is nothing in them to keep.
+    beyond_repair = np.setdiff1d(store.rows_with(schema.DONE), np.concatenate([matches.rows, matches.unclaimed]))
+    listed_ids = set(table["clip"].tolist()) if len(beyond_repair) else set()
+    removed = sum(clip not in listed_ids for clip in old["clip"][beyond_repair])
+    if prune:
+        removed += len(matches.unclaimed) + len(without_file)
+    if prune or not len(matches.unclaimed):
+        return Plan(table, old_rows, np.arange(len(old_rows)), removed, unreadable)
+
+    both = schema.join_tables(table, _keep_unlisted(store, matches.unclaimed, table))
+    order = np.argsort(both["clip"], kind="stable")
+    old_rows, listed = np.concatenate([old_rows, matches.unclaimed])[order], np.flatnonzero(order < len(old_rows))
+    return Plan(schema.take_rows(both, order), old_rows, listed, removed, unreadable)
+
+
+def require_mendable(survey: Survey, store: Store, matches: Matches) -> None:
+    """A row whose id, label or status is damaged can be mended only from its file. Its vector may well be sound."""
+    old, there = store.table, survey.table["clip"][survey.table["away"] == 0]
+    nameless = matches.unclaimed[(old["clip"][matches.unclaimed] == "") | (old["label"][matches.unclaimed] == "")]
+    unsure = old["clip"][(old["status"] == schema.PENDING) & (old["checksum"] != "")]
+    if count := len(nameless) + len(set(unsure.tolist()).difference(there.tolist())):
         raise CacheError(
-            f"{removed} of the {len(done)} clips in {store.path} are not in {listing.root}. Check --videos, "
-            "use another --dataset name for other clips, or give --prune to drop their vectors."
+            f"{store.path} is damaged in the rows of {count} clips that are not in {survey.root}. Bring their files "
+            "back, restore the store from a copy, or give --prune to drop all clips whose files are away."
         )
-    unchanged = all(np.array_equal(column, old[name]) for name, column in table.items())
-    return Plan(table, old_rows, removed, changes_store=is_damaged or not unchanged)
 
 
-def _match(table: Table, root: Path, store: Store, retry_failed: bool) -> Rows:
-    """For each row, the store's row whose outcome still holds, or -1."""
+def _recheck_doubtful(survey: Survey, store: Store, matches: Matches, recheck: Recheck) -> dict[int, Verdict]:
+    """By row of the survey: files that changed, that an older GIL read, or whose rows have lost a part."""
     old = store.table
-    done = np.flatnonzero((old["status"] == schema.DONE) & (old["checksum"] != "") & (old["precision"] != ""))
-    sound = np.setdiff1d(done, store.find_damaged(done))
-    failed = np.flatnonzero((old["status"] == schema.FAILED) & (old["error"] != "") & (not retry_failed))
-    settled = np.concatenate([sound, failed])
-    by_id = dict(zip(old["clip"][settled], settled.tolist(), strict=True))
-    old_rows = np.array([by_id.get(clip, -1) for clip in table["clip"]])
-    for name in ("file_size", "file_mtime_ns"):
-        old_rows[old[name][old_rows] != table[name]] = -1
+    version_of = cache(lambda read_by: find_gil_version(read_by, store.provenance))
+    finished = np.flatnonzero((matches.same >= 0) & (old["status"][matches.same] == schema.DONE))
+    checksums, precisions, readers = (
+        old[name][matches.same[finished]] for name in ("checksum", "precision", "read_by")
+    )
+    doubts = {
+        row: version_of(reader)
+        for row, reader in zip(finished.tolist(), readers.tolist(), strict=True)
+        if version_of(reader) < LAST_CHANGE
+    }
+    incomplete = finished[(checksums == "") | (precisions == "")]
+    since = doubts | dict.fromkeys([*incomplete.tolist(), *np.flatnonzero(matches.earlier >= 0).tolist()])
+    if not since:
+        return {}
+    return dict(zip(since, recheck(Doubt(survey.source(row), each) for row, each in since.items()), strict=True))
 
-    # A file that was copied, touched or renamed is known by its bytes. Only those that could match are read.
-    vacated = np.setdiff1d(sound, old_rows)
-    by_checksum = dict(zip(old["checksum"][vacated], vacated, strict=True))
-    sizes = old["file_size"][vacated]
-    for row in np.flatnonzero(
-        (old_rows < 0) & (table["file_size"] > 0) & (np.isin(table["file_size"], sizes) | (0 in sizes))
-    ):
-        with suppress(OSError):
-            old_rows[row] = by_checksum.get(Source.of(root, table["clip"][row]).checksum(), -1)
-    return old_rows
+
+def _keep_unlisted(store: Store, rows: Rows, listed: Table) -> Table:
+    kept = schema.take_rows(store.table, rows)
+    kept["away"][:] = 1
+    kept["label"][:] = unify_spellings(kept["label"], schema.list_classes(listed))
+    listed_ids = set(listed["clip"].tolist())
+    taken = listed_ids | set(kept["clip"].tolist())
+    for row, clip in enumerate(kept["clip"].tolist()):
+        if clip in listed_ids:
+            kept["clip"][row] = free = find_free_id(clip, taken)
+            taken.add(free)
+    return kept

@@ -8,6 +8,7 @@ import numpy as np
 
 from gil.cache_format import schema
 from gil.cache_format.writer import Writer
+from gil.extract.read_by import name_reader
 from gil.extract.streaming import Outcome
 
 _SAVE_EVERY_SECONDS = 5  # the most work that a kill can cost
@@ -16,6 +17,7 @@ _SAVE_EVERY_SECONDS = 5  # the most work that a kill can cost
 class Saver:
     def __init__(self, writer: Writer, note_run: Callable[[dict[str, Any]], None]) -> None:
         self.encoded = 0
+        self.notes: dict[str, list[int]] = {}  # what the decoder had to say -> of which rows
         self._writer, self._note_run = writer, note_run
         self._waiting: list[Outcome] = []
         self._runs: list[dict[str, Any]] = []
@@ -26,6 +28,8 @@ class Saver:
             self._writer.record_run(outcome.run)
             self._runs.append(outcome.run)
             self._note_run(outcome.run)
+        if outcome.note:
+            self.notes.setdefault(outcome.note, []).append(outcome.row)
         self._waiting.append(outcome)
         self.encoded += not outcome.error
         if time.monotonic() - self._last_saved > _SAVE_EVERY_SECONDS:
@@ -37,6 +41,7 @@ class Saver:
                 "checksum": [outcome.checksum for outcome in outcomes],
                 "precision": [outcome.run.get("precision", "") for outcome in outcomes],
                 "error": [outcome.error for outcome in outcomes],
+                "read_by": [name_reader()] * len(outcomes),
                 "status": [schema.FAILED if outcome.error else schema.DONE for outcome in outcomes],
             }
             done = [outcome.vectors for outcome in outcomes if not outcome.error]

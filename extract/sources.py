@@ -5,18 +5,26 @@ import stat
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 from gil.cache_format.clip_ids import name_stretch, split_clip_id
 from gil.cache_format.files import file_checksum
 from gil.extract.frame_folders import order_frames
 
-Stamp = tuple[int, int]  # size, and time of the last change in nanoseconds
+
+class Stamp(NamedTuple):
+    """What the file system says of a file, without its being read."""
+
+    size: int = 0
+    mtime_ns: int = 0  # of the last change to its bytes, which programs can set
+    ctime_ns: int = 0  # of the last change of any kind, which they cannot
+    inode: int = 0
 
 
 @dataclass(frozen=True)
 class Source:
     path: Path
-    start: float = 0  # seconds from the first frame
+    start: float = 0  # seconds on a player's clock
     end: float | None = None
 
     @classmethod
@@ -33,12 +41,18 @@ class Source:
         """Zeros if it cannot be reached; decoding will record why."""
         try:
             status = self.path.stat()
+            inode = status.st_ino % 2**63
             if not stat.S_ISDIR(status.st_mode):
-                return status.st_size, status.st_mtime_ns
+                return Stamp(status.st_size, status.st_mtime_ns, status.st_ctime_ns, inode)
             frames = [frame.stat() for frame in self.list_frames()]
-            return sum(each.st_size for each in frames), max(each.st_mtime_ns for each in [status, *frames])
         except OSError:
-            return 0, 0
+            return Stamp()
+        return Stamp(
+            sum(each.st_size for each in frames),
+            max(each.st_mtime_ns for each in [status, *frames]),
+            max(each.st_ctime_ns for each in [status, *frames]),
+            inode,
+        )
 
     def checksum(self) -> str:
         """SHA-256 of a whole file; else of the checksums and times that make up the clip."""

@@ -2,33 +2,30 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 
 from gil.cache_format import schema
 from gil.cache_format.errors import CacheError, WeightsError
 from gil.cache_format.reader import Store
-from gil.cache_format.schema import Provenance, Rows, Shapes, TextVectors
+from gil.cache_format.schema import History, Provenance, Rows, Shapes, TextVectors
 from gil.cache_format.writer import Writer, check_compatible
 from gil.extract.class_texts import list_class_texts
 from gil.extract.lazy_model import LazyModel
-from gil.extract.listing import Listing
-from gil.extract.planning import create_plan
+from gil.extract.matching import Mask, Survey, match
+from gil.extract.planning import Plan, plan_new_store, plan_update, require_mendable
+from gil.extract.rechecking import recheck
+from gil.extract.streaming import Machine
 
 
 class StoreUpdate:
-    """Plans on creation, and changes nothing until `apply`."""
+    """Matches the store's rows to the files on creation, then plans. It changes nothing until `apply`."""
 
-    def __init__(
-        self,
-        writer: Writer,
-        model: LazyModel,
-        listing: Listing,
-        max_per_class: int | None,
-        retry_failed: bool,
-        prune: bool,
-    ) -> None:
-        self.writer, self.model = writer, model
+    plan: Plan
+
+    def __init__(self, writer: Writer, model: LazyModel, survey: Survey, retry_failed: bool) -> None:
+        self.writer, self.model, self._survey = writer, model, survey
         self._old = old = Store(writer.path) if writer.path.exists() else None
         if old and old.provenance.differences(model.record) and not len(old.rows_with(schema.DONE)):
             self._old = old = None  # it has no vectors that the new ones could clash with
@@ -38,11 +35,28 @@ class StoreUpdate:
             if model.patch_tokens and not has_patches:
                 raise CacheError(f"{old.path} was made without patch tokens. Use another --cache for them.")
             model.patch_tokens = has_patches
-        self.plan = create_plan(listing, old, max_per_class, retry_failed, prune)
+            self._is_damaged = old.salvage()
+            self._matches = match(survey, old, retry_failed)
+
+    def list_finished(self) -> list[str]:
+        """The listed clips that have a vector in the store, under whatever name."""
+        if not self._old:
+            return []
+        rows = self._matches.rows
+        return self._survey.table["clip"][(rows >= 0) & (self._old.column("status")[rows] == schema.DONE)].tolist()
+
+    def make_plan(self, chosen: Mask, prune: bool, machine: Machine) -> None:
+        if not self._old:
+            self.plan = plan_new_store(self._survey, chosen)
+            return
+        if self._is_damaged and not prune:
+            require_mendable(self._survey, self._old, self._matches)
+        look_again = partial(recheck, preprocessing=self.model.backbone.preprocessing, machine=machine)
+        self.plan = plan_update(self._survey, chosen, self._old, self._matches, prune, look_again)
 
     def list_pending(self, shard: int = 0, shards: int = 1) -> Rows:
         """A shard is a run of rows, so that it writes few chunks."""
-        rows = np.array_split(np.arange(len(self.plan.old_rows)), shards)[shard]
+        rows = np.array_split(self.plan.listed, shards)[shard]
         return rows[self.plan.table["status"][rows] == schema.PENDING]
 
     def apply(self, dataset: str, note: Callable[[str], None]) -> None:
@@ -59,7 +73,10 @@ class StoreUpdate:
                 raise
             note(f"{model.name} has no text tower, and the stand-in is not at hand: {error}")
             note("Run this again later, or give the store a source with `gil-cache add-semantics`.")
-        if not plan.changes_store:
+        if old and self._has_rows_in_place(old):
+            for name in schema.OPTIONAL_COLUMNS:
+                if not old.has(name) or not np.array_equal(plan.table[name], old.column(name)):
+                    self.writer.write_optional_column(name, plan.table[name])
             for source, text in fresh.items():
                 self.writer.write_text(source, text)
             return
@@ -69,7 +86,18 @@ class StoreUpdate:
             old.vector_shapes if old else self._shapes(),
             (lambda name, rows: old.read_vectors(plan.old_rows[rows], name)) if old else None,
             texts | fresh,
+            history=History(self._survey.listed_ns, self._list_retired()),
         )
+
+    def _has_rows_in_place(self, old: Store) -> bool:
+        required = (name for name in schema.COLUMNS if name not in schema.OPTIONAL_COLUMNS)
+        return not self._is_damaged and all(np.array_equal(self.plan.table[n], old.column(n)) for n in required)
+
+    def _list_retired(self) -> frozenset[str]:
+        if not self._old:
+            return frozenset()
+        known = self._old.history.retired.union(self._old.column("checksum").tolist())
+        return known.difference(self.plan.table["checksum"].tolist(), [""])
 
     def _shapes(self) -> Shapes:
         """The frames of all views are kept; the other arrays are means over the views."""

@@ -1,6 +1,5 @@
 """Clips flow from this machine's decoders through its encoders, with a bounded number in between."""
 
-import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -16,7 +15,7 @@ from gil.extract.decode import Decoded, Request
 from gil.extract.frames import Pixels
 from gil.extract.lazy_model import LazyModel
 from gil.extract.sources import Source
-from gil.extract.workers import DecoderPool
+from gil.extract.workers import DecoderPool, count_workers
 
 if TYPE_CHECKING:
     from gil.extract.encoder import Encoded
@@ -24,7 +23,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 _DECODED_BYTES = 300 * 10**6  # enough to keep the decoders busy while the model loads
-_MOST_WORKERS = 32  # about 80 MB each
 
 
 @dataclass(frozen=True)
@@ -67,7 +65,7 @@ class Extractor:
     ) -> None:
         self._models, self._machine, self._note, self._cores = models, machine, note, cores
         self._preprocessings = [model.backbone.preprocessing for model in models]
-        self._workers = machine.workers or min(cores or _count_cores(), _MOST_WORKERS)
+        self._workers = machine.workers or count_workers(cores)
         self._pool = DecoderPool(machine.clip_timeout)
         self._threads = ThreadPoolExecutor(self._workers)  # it starts them only as they are needed
         self._lock = threading.Lock()
@@ -134,10 +132,6 @@ def _group_by_model(batch: list[tuple[Task, Decoded]]) -> dict[int, list[Pixels]
         for model, of_model in zip(task.rows, decoded.pixels, strict=False):
             pixels.setdefault(model, []).append(of_model)
     return pixels
-
-
-def _count_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _ahead(items: Iterator[T], count: int) -> Iterator[T]:

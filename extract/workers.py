@@ -8,19 +8,41 @@ import pickle
 import queue
 import subprocess
 import sys
+import tempfile
 import threading
+import traceback
 from collections.abc import Callable
 from contextlib import suppress
-from typing import IO, cast
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import IO, Any, TypeVar, cast
+
+import av
 
 from gil.cache_format.errors import GilError
 from gil.extract.decode import Decoded, Request, decode_clip
+from gil.extract.sources import Source
 
+T = TypeVar("T")
 Decode = Callable[[Request], Decoded]
+
+CRASHED = "the decoder crashed"
+_MOST_WORKERS = 32  # about 80 MB each
+_REINSTALL = "Reinstall GIL (`make install`), and report this if it stays."
+
+
+class WorkerLost(Exception):
+    """A job crashed its process, or outlasted its deadline. The message is the reason that a store keeps."""
+
+
+def count_workers(cores: int | None = None) -> int:
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores or usable, _MOST_WORKERS)
 
 
 class DecoderPool:
-    """Each thread that calls `decode` gets a worker of its own, and blocks until that has answered."""
+    """Each thread that calls it gets a worker of its own, and blocks until that has answered."""
 
     def __init__(self, timeout: float | None = None, decode: Decode = decode_clip) -> None:
         self._timeout, self._decode = timeout, decode
@@ -28,15 +50,29 @@ class DecoderPool:
         self._own, self._lock, self._closed = threading.local(), threading.Lock(), False
 
     def decode(self, request: Request) -> Decoded:
-        # Far above what a sound file of this size takes on a busy machine.
-        deadline = self._timeout or 120 + 5 * request.source.stamp()[0] / 2**20
+        try:
+            return self.run(partial(self._decode, request), request.source)
+        except WorkerLost as lost:
+            if str(lost) == CRASHED and not self._closed:
+                self._require_working_decoder(request)
+            return Decoded(error=str(lost))
+
+    def run(self, job: Callable[[], T], source: Source) -> T:
+        """A job that reads `source`, and answers for its faults. So whatever it raises is GIL's, and stops the run."""
         if not hasattr(self._own, "worker"):
             with self._lock:
                 if self._closed:
-                    return Decoded(error="the run was stopped")
-                self._own.worker = _Worker(self._decode)
+                    raise WorkerLost("the run was stopped")
+                self._own.worker = _Worker()
                 self._workers.append(self._own.worker)
-        return self._own.worker.decode(request, deadline)
+        # Far above what a sound file of this size takes on a busy machine.
+        deadline = self._timeout or 120 + 5 * source.stamp().size / 2**20
+        answer = self._own.worker.ask(job, deadline)
+        if isinstance(answer, GilError):
+            raise answer
+        if isinstance(answer, _Traceback):
+            raise GilError(f"GIL itself failed while reading {source.path}:\n{answer}{_REINSTALL}")
+        return answer
 
     def close(self) -> None:
         with self._lock:
@@ -44,19 +80,26 @@ class DecoderPool:
         for worker in self._workers:
             worker.close()
 
+    def _require_working_decoder(self, request: Request) -> None:
+        """A library that is broken, or built for another CPU, crashes on every clip."""
+        try:
+            self.run(partial(_decode_own_clip, self._decode, request), request.source)
+        except WorkerLost as lost:
+            if str(lost) == CRASHED:
+                raise GilError(f"The decoder crashes even on a clip of GIL's own making. {_REINSTALL}") from None
+
+
+class _Traceback(str):
+    """Of an exception in a worker, which may not survive pickling itself."""
+
 
 class _Worker:
-    def __init__(self, decode: Decode) -> None:
-        self._decode, self._closed, self._lock = decode, False, threading.Lock()
-        self._ready = False
+    def __init__(self) -> None:
+        self._closed, self._lock = False, threading.Lock()
         self._start()
 
-    def decode(self, request: Request, deadline: float) -> Decoded:
-        if not self._ready:
-            # A worker that cannot even start is a fault of the installation, and no clip is to blame.
-            self._ready = bool(self._answers.read(1))
-            if not self._ready:
-                raise GilError("A decoding process could not start. Check the free memory, and that `av` imports.")
+    def ask(self, job: Callable[[], Any], deadline: float) -> Any:
+        self._wait_until_ready()
         late = threading.Event()
 
         def give_up() -> None:
@@ -66,21 +109,22 @@ class _Worker:
         timer = threading.Timer(deadline, give_up)
         timer.daemon = True
         timer.start()
-        try:
-            pickle.dump((self._decode, request), self._requests)
+        answers = []
+        with suppress(EOFError, OSError, ValueError, pickle.UnpicklingError):
+            # Twice, so that the worker can report a job that it cannot load.
+            pickle.dump(pickle.dumps(job), self._requests)
             self._requests.flush()
-            decoded: Decoded | None = pickle.load(self._answers)
-        except (EOFError, OSError, ValueError, pickle.UnpicklingError):
-            decoded = None
+            answers.append(pickle.load(self._answers))
         timer.cancel()
         timer.join()
-        if late.is_set() or not decoded:
+        if late.is_set() or not answers:
             with self._lock:
                 self._stop()
                 if not self._closed:
                     self._start()
-        reason = f"timed out: not decoded in {deadline:.0f} s" if late.is_set() else "the decoder crashed"
-        return decoded or Decoded(error=reason)
+        if not answers:
+            raise WorkerLost(f"timed out: not decoded in {deadline:.0f} s" if late.is_set() else CRASHED)
+        return answers[0]
 
     def close(self) -> None:
         with self._lock:
@@ -89,15 +133,23 @@ class _Worker:
 
     def _start(self) -> None:
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__],
+            [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
             env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "OMP_NUM_THREADS": "1"},
             start_new_session=True,  # Ctrl-C is the parent's to handle
         )
         self._requests, self._answers = cast(IO[bytes], self._process.stdin), cast(IO[bytes], self._process.stdout)
+        self._complaints = cast(IO[bytes], self._process.stderr)
         self._ready = False
+
+    def _wait_until_ready(self) -> None:
+        if not self._ready:
+            complaints = self._complaints.read().decode(errors="replace")  # a worker closes it once it has started
+            self._ready = bool(self._answers.read(1))
+            if not self._ready:
+                raise GilError(f"A decoding process could not start.\n{complaints}Check the free memory. {_REINSTALL}")
 
     def _stop(self) -> None:
         self._process.kill()
@@ -105,12 +157,24 @@ class _Worker:
         with suppress(OSError):
             self._requests.close()
         self._answers.close()
+        self._complaints.close()
 
 
-def _serve() -> None:
-    answers = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # nothing that a library prints gets among the answers
-    jobs: queue.SimpleQueue[tuple[Decode, Request]] = queue.SimpleQueue()
+def _decode_own_clip(decode: Decode, like: Request) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "plain.avi")
+        with av.open(path, "w") as container:
+            stream = container.add_stream("mpeg4")
+            container.mux(stream.encode(av.VideoFrame(stream.cctx.width, stream.cctx.height)) + stream.encode())
+        decode(replace(like, source=Source(path)))
+
+
+def serve() -> None:
+    """The life of a worker."""
+    answers, nowhere = os.fdopen(os.dup(1), "wb"), os.open(os.devnull, os.O_WRONLY)
+    for descriptor in (1, 2):  # nothing that a library prints gets among the answers
+        os.dup2(nowhere, descriptor)
+    jobs: queue.SimpleQueue[bytes] = queue.SimpleQueue()
 
     def listen() -> None:
         try:
@@ -123,9 +187,10 @@ def _serve() -> None:
     answers.write(b"!")
     while True:
         answers.flush()
-        decode, request = jobs.get()
-        pickle.dump(decode(request), answers, protocol=5)
-
-
-if __name__ == "__main__":
-    _serve()
+        try:
+            answer = pickle.loads(jobs.get())()
+        except GilError as error:
+            answer = error
+        except Exception:
+            answer = _Traceback(traceback.format_exc())
+        pickle.dump(answer, answers, protocol=5)

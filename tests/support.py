@@ -51,7 +51,7 @@ def refusal(command, *arguments):
     """The one message of a command that must fail without a traceback."""
     result = CliRunner().invoke(COMMANDS[command], list(map(str, arguments)), catch_exceptions=False)
     assert result.exit_code == 1, result.output
-    assert result.stderr.count("Error: ") == 1, result.output
+    assert sum(line.startswith("Error: ") for line in result.stderr.splitlines()) == 1, result.output
     return result.stderr
 
 
@@ -160,7 +160,7 @@ def make_vectors(classes=8, clips=15, width=24, seed=0, prefix="class"):
     }
 
 
-def make_store(dataset="toy", backbone="xclip-b32", *, features, texts, frames=None, **columns):
+def make_store(dataset="toy", backbone="xclip-b32", *, features, texts, frames=None, proposed_splits=None, **columns):
     """In ./cache. `texts` has a row for each class, in sort order."""
     count = len(features)
     table = schema.create_table(
@@ -176,5 +176,6 @@ def make_store(dataset="toy", backbone="xclip-b32", *, features, texts, frames=N
             {name: values.shape[1:] for name, values in vectors.items()},
             lambda name, rows: vectors[name][rows],
             {"names": text, "descriptions": text},
+            proposed_splits,
         )
     return Store(path)

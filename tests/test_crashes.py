@@ -8,14 +8,17 @@ import shutil
 import signal
 import subprocess
 import time
+from contextlib import closing
 from pathlib import Path
 
+import av
 import numpy as np
 import psutil
 import pytest
 from support import contents, refusal, run, snapshot, start, wait_until, write_video
 
 from gil.cache_format import schema, writer
+from gil.cache_format.errors import GilError
 from gil.cache_format.files import surviving
 from gil.cache_format.reader import Store
 from gil.extract import saving, workers
@@ -36,14 +39,43 @@ def unreliable(request):
     return decode_clip(request)
 
 
+def request_of(name):
+    return Request(Source(write_video(Path(f"{name}.mp4").absolute())), (BACKBONES["xclip-b32"].preprocessing,))
+
+
 def test_a_crash_or_a_hang_costs_one_clip():
     pool, errors = workers.DecoderPool(decode=unreliable), []
     for name in ("crash", "good", "hang", "good"):
         pool._timeout = 0.2 if name == "hang" else 60
-        request = Request(Source(write_video(Path(f"{name}.mp4").absolute())), (BACKBONES["xclip-b32"].preprocessing,))
-        errors.append(pool.decode(request).error)
+        errors.append(pool.decode(request_of(name)).error)
     pool.close()
     assert [error.partition(":")[0] for error in errors] == ["the decoder crashed", "", "timed out", ""]
+
+
+def crash_on_everything(_request):
+    os.abort()
+
+
+def raise_a_type_error(_request):
+    av.open("any", no_such_argument=True)
+
+
+@pytest.mark.parametrize(
+    ("decode", "cause"), [(raise_a_type_error, "TypeError: .*no_such_argument"), (crash_on_everything, "crashes even")]
+)
+def test_a_fault_of_gil_is_no_failure_of_a_clip(decode, cause):
+    with closing(workers.DecoderPool(decode=decode)) as pool, pytest.raises(GilError, match=cause):
+        pool.decode(request_of("good"))
+
+
+def test_a_broken_installation_stops_the_run_and_fails_no_clip(options, monkeypatch):
+    Path("broken").mkdir()
+    Path("broken/av.py").write_text("raise ImportError('no libavcodec')")
+    with monkeypatch.context() as patch:
+        patch.syspath_prepend("broken")  # only the workers have yet to import it
+        assert "ImportError: no libavcodec" in refusal("extract", *options)
+    assert set(Store(STORE).column("status")) == {"pending"}
+    assert "8 encoded" in run("extract", *options)
 
 
 def extract_in_small_steps(weights, cache):

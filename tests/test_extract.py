@@ -42,7 +42,7 @@ def test_only_new_content_is_encoded(options, videos):
     os.utime(videos / "run/2.mp4", ns=(1, 1))
     write_video(videos / "sit/4.mp4", seed=40)
     (videos / "wave/6.mp4").unlink()
-    assert "1 encoded, 6 kept, 1 removed" in run("extract", *options)
+    assert "1 encoded, 6 kept, 1 removed" in run("extract", *options, "--prune")
 
 
 @settings(max_examples=6)
@@ -58,7 +58,12 @@ def test_any_history_ends_as_a_fresh_extraction(weights, steps):
     def go(cache, **hooks):
         return extract(
             ExtractSettings(
-                "own", videos=Path("videos"), cache=Path(cache), weights=(weights,), machine=Machine(workers=1)
+                "own",
+                videos=Path("videos"),
+                cache=Path(cache),
+                weights=(weights,),
+                prune=True,
+                machine=Machine(workers=1),
             ),
             **hooks,
         )[0]
@@ -121,7 +126,6 @@ def test_refusals_damage_nothing(options, tmp_path):
     assert "weights_sha256 is" in refusal("extract", *options[:4], "--weights", other_weights)
     assert "more --weights than backbones" in refusal("extract", *options, "--weights", other_weights)
     for change, message in (
-        (("--videos", "elsewhere"), "--prune"),
         (("--videos", "nowhere"), "no folder nowhere"),
         (("--videos", "empty"), "no videos in empty"),
         (("--videos", "elsewhere/kick"), "one folder per class"),

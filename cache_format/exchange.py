@@ -3,6 +3,7 @@
 import json
 import zipfile
 import zlib
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -14,13 +15,15 @@ from numpy.typing import NDArray
 from gil.cache_format import schema
 from gil.cache_format.errors import CacheError, InputError
 from gil.cache_format.files import written_aside
+from gil.cache_format.fusion import FusedStore
 from gil.cache_format.names import class_key, some_of, unify_spellings
 from gil.cache_format.reader import Store
-from gil.cache_format.schema import Provenance, Table, TextVectors, Vectors
-from gil.cache_format.writer import open_writer
+from gil.cache_format.schema import Provenance, Rows, Table, TextVectors, Vectors
+from gil.cache_format.writer import Writer, open_writer
 
 Arrays = dict[str, NDArray[Any]]
 
+_PART_MARK = ":"  # between a backbone and the key of one of its arrays, in the file of a fused store
 # key in a file -> column of the store
 _COLUMN_KEYS = {
     "clips": "clip",
@@ -31,6 +34,10 @@ _COLUMN_KEYS = {
     "precisions": "precision",
     "file_sizes": "file_size",
     "file_mtimes_ns": "file_mtime_ns",
+    "file_marks": "file_mark",
+    "origins": "origin",
+    "read_by": "read_by",
+    "away": "away",
 }
 
 
@@ -53,33 +60,44 @@ def export_store(store: Store, file: Path, *, frames: bool = True, half: bool = 
         raise InputError(f"{file} exists. Choose another name, or give --overwrite to replace a file.")
     store.require_finished()
     done = store.rows_with(schema.DONE)
+    arrays = _collect_arrays(store, done, frames, half)
+    if isinstance(store, FusedStore):  # fusing loses each vector's length, so the parts go along for importing
+        for part, rows in zip(store.parts, store.locate(done), strict=True):
+            of_part = _collect_arrays(part, rows, frames, half)
+            arrays |= {part.backbone + _PART_MARK + key: array for key, array in of_part.items()}
+    with written_aside(file) as draft:
+        (_write_hdf5 if is_hdf5 else _write_npz)(draft, arrays)
+    return len(done)
+
+
+def _collect_arrays(store: Store, rows: Rows, frames: bool, half: bool) -> Arrays:
     texts = {source: store.read_text(source) for source in store.sources}
     provenance = asdict(store.provenance) | {
         "gil_format": schema.FORMAT_VERSION,
         "backbone": store.backbone,
         "texts": {source: text.about for source, text in texts.items()},
     }
-    arrays: Arrays = {key: store.table[column][done] for key, column in _COLUMN_KEYS.items()}
-    arrays |= {name: store.read_vectors(done, name) for name in (store.vector_shapes if frames else ["features"])}
+    arrays: Arrays = {key: store.column(column)[rows] for key, column in _COLUMN_KEYS.items()}
+    arrays |= {name: store.read_vectors(rows, name) for name in (store.vector_shapes if frames else ["features"])}
     arrays |= {schema.TEXT_PREFIX + source: text.vectors for source, text in texts.items()}
     if store.has(schema.PROPOSED_SPLITS):
-        arrays[schema.PROPOSED_SPLITS] = store.read_array(schema.PROPOSED_SPLITS)[done]
+        arrays[schema.PROPOSED_SPLITS] = store.read_array(schema.PROPOSED_SPLITS)[rows]
     if half:
         arrays["features"] = arrays["features"].astype(np.float16)
     arrays["classes"] = np.array(store.classes, dtype=object)
     arrays["provenance"] = np.array(json.dumps(provenance), dtype=object)
-    with written_aside(file) as draft:
-        (_write_hdf5 if is_hdf5 else _write_npz)(draft, arrays)
-    return len(done)
+    return arrays
 
 
 def read_exchange_file(file: Path, backbone: str) -> Contents:
-    """Read and check a file of `backbone`'s vectors."""
+    """Read and check a file of `backbone`'s vectors, or that part of a fused store's file."""
     read = _read_hdf5 if _is_hdf5(file) else _read_npz
     if not file.is_file():
         raise InputError(f"There is no file {file}. Give the path of an .npz or .h5 file.")
     try:
-        return parse_arrays(read(file), backbone)
+        arrays, prefix = read(file), backbone + _PART_MARK
+        of_part = {key.removeprefix(prefix): array for key, array in arrays.items() if key.startswith(prefix)}
+        return parse_arrays(of_part or arrays, backbone)
     except InputError as error:
         raise InputError(f"{file}: {error}") from None
     except (OSError, EOFError, ValueError, TypeError, KeyError, zipfile.BadZipFile, zlib.error) as error:
@@ -89,27 +107,33 @@ def read_exchange_file(file: Path, backbone: str) -> Contents:
         ) from error
 
 
-def import_contents(contents: Contents, path: Path, *, overwrite: bool = False) -> None:
-    """Make a store. An existing one is replaced only on request; importing the same again changes nothing."""
+def import_contents(stores: dict[Path, Contents], *, overwrite: bool = False) -> None:
+    """Make stores. An existing one is replaced only on request; importing the same again changes nothing."""
+    with ExitStack() as stack:
+        writers = [stack.enter_context(open_writer(path)) for path in stores]
+        standing = [] if overwrite else [path for path in stores if path.exists()]
+        for path in standing:
+            if not _holds(Store(path), stores[path]):
+                raise CacheError(f"{path} holds other data. Use another --dataset name, or give --overwrite.")
+        for writer in writers:
+            if writer.path not in standing:
+                _write_store(stores[writer.path], writer)
+
+
+def _write_store(contents: Contents, writer: Writer) -> None:
     classes = schema.list_classes(contents.table)
     texts = {
         source: TextVectors(np.stack([vectors[class_key(name)] for name in classes]), contents.abouts[source])
         for source, vectors in contents.texts.items()
     }
-    with open_writer(path) as writer:
-        if path.exists() and not overwrite:
-            if _holds(Store(path), contents):
-                return
-            raise CacheError(f"{path} holds other data. Use another --dataset name, or give --overwrite.")
-        shapes = {name: vectors.shape[1:] for name, vectors in contents.vectors.items()}
-        writer.create(
-            contents.table,
-            contents.provenance,
-            shapes,
-            lambda name, rows: contents.vectors[name][rows],
-            texts,
-            contents.proposed_splits,
-        )
+    writer.create(
+        contents.table,
+        contents.provenance,
+        {name: vectors.shape[1:] for name, vectors in contents.vectors.items()},
+        lambda name, rows: contents.vectors[name][rows],
+        texts,
+        contents.proposed_splits,
+    )
 
 
 def _holds(store: Store, contents: Contents) -> bool:
@@ -117,7 +141,8 @@ def _holds(store: Store, contents: Contents) -> bool:
         store.has(schema.PROPOSED_SPLITS) and np.array_equal(store.read_array(schema.PROPOSED_SPLITS), roles)
     ):
         return False
-    return all(np.array_equal(store.table[name], column) for name, column in contents.table.items()) and all(
+    columns = [name for name in contents.table if name not in schema.OPTIONAL_COLUMNS]
+    return all(np.array_equal(store.column(name), contents.table[name]) for name in columns) and all(
         name in store.vector_shapes and np.array_equal(store.read_vectors(np.arange(len(values)), name), values)
         for name, values in contents.vectors.items()
     )
@@ -137,6 +162,8 @@ def parse_arrays(arrays: Arrays, backbone: str) -> Contents:
     if recorded.get("gil_format", schema.FORMAT_VERSION) != schema.FORMAT_VERSION:
         raise InputError(f"it has format {recorded['gil_format']}, which this GIL cannot read. Upgrade GIL.")
     if recorded.get("backbone", backbone) != backbone:
+        if "+" in recorded["backbone"] and backbone in recorded["backbone"].split("+"):
+            raise InputError("it has only fused vectors, which cannot be taken apart. Export the store again.")
         raise InputError(f"its vectors are not {backbone}'s. Give --backbone {recorded['backbone']}.")
 
     table = _parse_table(arrays, count)

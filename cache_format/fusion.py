@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gil.cache_format import schema
-from gil.cache_format.errors import InputError
+from gil.cache_format.errors import CacheError, InputError
 from gil.cache_format.names import some_of
 from gil.cache_format.reader import Store, find_stores
-from gil.cache_format.schema import Provenance, Rows, TextVectors, Vectors
+from gil.cache_format.schema import Provenance, Rows, Table, TextVectors, Vectors
 
 
 def fuse_vectors(parts: Sequence[Vectors]) -> Vectors:
@@ -39,55 +39,137 @@ def fuse_texts(parts: Sequence[TextVectors], widths: Sequence[int]) -> TextVecto
 
 
 class FusedStore(Store):
-    """The clips that all the parts list. One that any of them lacks a vector for counts as failed."""
+    """The clips that the parts list. One that any of them lacks a vector for counts as failed."""
 
     def __init__(self, parts: Sequence[Store]) -> None:
-        first, self._parts = parts[0], parts
+        first, self.parts = parts[0], parts
         self.dataset, self.backbone = first.dataset, "+".join(part.backbone for part in parts)
         self.path = first.path.parent.with_name(self.backbone) / first.path.name  # for messages
         records = {part.backbone: part.provenance.encoder for part in parts}
         self.provenance = Provenance(
             records if all(records.values()) else {}, [run for part in parts for run in part.provenance.runs]
         )
+        self.history = first.history
         self._widths = [part.vector_shapes[schema.FEATURES][0] for part in parts]
-        self.vector_shapes = {schema.FEATURES: (sum(self._widths),)}
+        # Frame vectors are fused only if every backbone has them for the same frames.
+        self.vector_shapes = {
+            name: (*shape[:-1], sum(self._widths))
+            for name, shape in first.vector_shapes.items()
+            if all(name in part.vector_shapes and part.vector_shapes[name][:-1] == shape[:-1] for part in parts)
+        }
 
         places = [{clip: row for row, clip in enumerate(part.column("clip"))} for part in parts]
-        clips = list(places[0])
-        if strays := sorted(set(clips).union(*places) - set(clips).intersection(*places)):
-            raise InputError(
-                f"The {self.dataset} stores of {self.backbone} do not list the same clips ({some_of(strays, 3)}). "
-                f"Run gil-extract with --backbone {self.backbone}."
-            )
-        self.count, self._rows = len(clips), [np.array([place[clip] for clip in clips]) for place in places]
-        self._columns = first.table | {"status": first.column("status").copy()}
-        for part, rows in zip(parts[1:], self._rows[1:], strict=True):
-            part.require_finished()
-            self._columns["status"][part.column("status")[rows] == schema.FAILED] = schema.FAILED
-            for name in ("label", "checksum"):
-                ours, theirs = first.column(name), part.column(name)[rows]
-                if (differ := (ours != theirs) & (ours != "") & (theirs != "")).any():
-                    raise InputError(
-                        f"{first.path} and {part.path} differ in the {name} of"
-                        f" {some_of(first.column('clip')[differ], 3)}. Run gil-extract with --backbone {self.backbone}."
-                    )
-        self.classes = first.classes
+        clips = list(dict.fromkeys(clip for place in places for clip in place))
+        self.count = len(clips)
+        self._rows = [np.array([place.get(clip, -1) for clip in clips]) for place in places]  # -1 where a part lacks it
+        self._columns = self._join_tables(schema.create_table(clip=clips))
+        self.classes = schema.list_classes(self._columns)
 
     def column(self, name: str) -> NDArray[Any]:
         return self._columns[name]
 
     @property
     def sources(self) -> list[str]:
-        return sorted(set.intersection(*(set(part.sources) for part in self._parts)))
+        return sorted(set.intersection(*(set(part.sources) for part in self.parts)))
+
+    def has(self, array: str) -> bool:
+        """Proposed splits belong to the clips, whichever part has them. X-CLIP's logits belong to one backbone."""
+        return array == schema.PROPOSED_SPLITS and any(part.has(array) for part in self.parts)
 
     def require_finished(self) -> None:
-        self._parts[0].require_finished()
+        for part in self.parts:
+            part.require_finished()
+        super().require_finished()
 
     def read_vectors(self, rows: Rows, name: str = schema.FEATURES) -> Vectors:
-        return fuse_vectors([part.read_vectors(own[rows]) for part, own in zip(self._parts, self._rows, strict=True)])
+        self._require_vectors(name)
+        if not (is_done := self.column("status")[rows] == schema.DONE).all():
+            raise CacheError(f"{self.path}: {name} is missing for {some_of(self.column('clip')[rows[~is_done]], 3)}.")
+        parts = [part.read_vectors(own[rows], name) for part, own in zip(self.parts, self._rows, strict=True)]
+        return fuse_vectors([part.astype(np.float32, copy=False) for part in parts]).astype(parts[0].dtype, copy=False)
 
     def read_text(self, source: str) -> TextVectors:
-        return fuse_texts([part.read_text(source) for part in self._parts], self._widths)
+        texts = [part.read_text(source).rearranged(part.classes, self.classes) for part in self.parts]
+        return fuse_texts(texts, self._widths).rearranged(self.classes, self.classes)
+
+    def read_array(self, name: str) -> NDArray[Any]:
+        if name in self._columns:
+            return self._columns[name]
+        if name == "class":
+            return np.array(self.classes, dtype=object)
+        if name.startswith(schema.TEXT_PREFIX):
+            return self.read_text(name.removeprefix(schema.TEXT_PREFIX)).vectors
+        if name in self.vector_shapes:
+            return self._read_sound(name, np.arange(self.count))
+        if not self.has(name):
+            raise CacheError(f"{self.path} has no {name}.")
+        roles, *others = (
+            np.where(own[:, None] >= 0, part.read_array(name)[own], 0)
+            for part, own in zip(self.parts, self._rows, strict=True)
+            if part.has(name)
+        )
+        done = self.rows_with(schema.DONE)
+        if not all(np.array_equal(roles[done], each[done]) for each in others):
+            raise InputError(f"The {self.dataset} stores of {self.backbone} differ in {name}. Import both alike.")
+        return roles
+
+    def read_chunk(self, name: str, row: int) -> Vectors:
+        return self._read_sound(name, np.arange(self.count)[schema.chunk_slice(row, schema.VECTOR_CHUNK_ROWS)])
+
+    def find_damaged(self, rows: Rows) -> Rows:
+        is_damaged = self.column("status")[rows] != schema.DONE
+        for part, own in zip(self.parts, self._rows, strict=True):
+            is_damaged |= np.isin(own[rows], part.find_damaged(own[rows[~is_damaged]]))
+        return rows[is_damaged]
+
+    def locate(self, rows: Rows) -> list[Rows]:
+        """Where finished clips are in each part."""
+        return [own[rows] for own in self._rows]
+
+    def verify(self) -> None:
+        for part in self.parts:
+            part.verify()
+        super().verify()
+
+    def _read_sound(self, name: str, rows: Rows) -> Vectors:
+        """With NaN for the rows that have no sound vector, as on the disk."""
+        is_sound = ~np.isin(rows, self.find_damaged(rows))
+        sound = self.read_vectors(rows[is_sound], name)
+        vectors = np.full((len(rows), *sound.shape[1:]), np.nan, sound.dtype)
+        vectors[is_sound] = sound
+        return vectors
+
+    def _join_tables(self, table: Table) -> Table:
+        pairs = list(zip(self.parts, self._rows, strict=True))
+        is_away = np.zeros(self.count, bool)
+        for part, own in reversed(pairs):
+            for name, column in part.table.items():
+                table[name][own >= 0] = column[own[own >= 0]]
+            is_away |= (own >= 0) & (part.column("away")[own] == 1)
+        remedy = f"Run gil-extract with --backbone {self.backbone}."
+        # No extraction can bring the parts in line on a clip whose file is away, so it only counts as failed.
+        for part, own in pairs:
+            if len(strays := table["clip"][(own < 0) & ~is_away]):
+                raise InputError(
+                    f"The {self.dataset} stores of {self.backbone} do not list the same clips "
+                    f"({some_of(strays, 3)}). {remedy}"
+                )
+            is_lacking = own < 0
+            for name in ("label", "checksum"):
+                ours, theirs = table[name], part.column(name)[own]
+                differs = (ours != theirs) & (ours != "") & (theirs != "")
+                if len(differing := table["clip"][differs & ~is_away]):
+                    raise InputError(
+                        f"{self.parts[0].path} and {part.path} differ in the {name} of {some_of(differing, 3)}. "
+                        + remedy
+                    )
+                is_lacking |= differs
+            is_undone = (part.column("status")[own] != schema.DONE) & (table["status"] == schema.DONE)
+            for name in ("status", "error"):
+                table[name][is_undone] = part.column(name)[own[is_undone]]
+            table["status"][is_lacking] = schema.FAILED
+            table["error"][is_lacking] = f"away: {part.backbone} has no vector of it"
+        return table
 
 
 def list_datasets(cache: Path, backbone: str | None, dataset: str | None = None) -> list[tuple[str, str]]:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gil.cache_format.errors import CacheError
+from gil.cache_format.names import some_of
 from gil.cli import common
 from gil.cli.common import say
 from gil.extract.sentence_encoder import SENTENCE_MODEL
@@ -62,8 +63,8 @@ def import_(
     with common.clear_errors():
         from gil.extract.importing import import_file
 
-        store = import_file(file, cache, dataset, backbone, weights, overwrite)
-        say(f"{store.path}: {store.count} clips of {len(store.classes)} classes.")
+        for store in import_file(file, cache, dataset, backbone, weights, overwrite):
+            say(f"{store.path}: {store.count} clips of {len(store.classes)} classes.")
 
 
 @app.command()
@@ -97,9 +98,20 @@ def merge(
     with common.clear_errors():
         from gil.cache_format.merge import merge_caches
 
-        for store in merge_caches(sources or [], cache, backbone, dataset):
+        for merged in merge_caches(sources or [], cache, backbone, dataset):
+            store = merged.store
             for line in describe_failures(store):
                 say(line)
+            if merged.namesakes:
+                say(
+                    f"{len(merged.namesakes)} videos share their names with others, and are kept as "
+                    f"{some_of(merged.namesakes, 3)}."
+                )
+            if merged.disputed:
+                say(
+                    f"{len(merged.disputed)} clips keep their labels, though another cache has others for them: "
+                    f"{some_of(merged.disputed, 3)}."
+                )
             say(f"{store.path}: {store.count} clips ({_tally(store.column('status'))}).")
 
 
@@ -169,10 +181,12 @@ def _for_each_store(cache: Path, backbone: str | None, dataset: str | None, act:
 
 def _describe(store: "Store") -> list[str]:
     table, provenance = store.table, store.provenance
+    away = table["away"].sum()
     encoder = ", ".join(f"{key} {value}" for key, value in provenance.encoder.items())
     return [
         str(store),
-        f"clips      {len(table['clip'])} ({_tally(table['status'])})",
+        f"clips      {len(table['clip'])} ({_tally(table['status'])})"
+        + (f"; the files of {away} are away" if away else ""),
         f"classes    {len(store.classes)}",
         f"groups     {len(set(table['group']) - {''})}",
         f"subsets    {_tally(table['subset']) or 'none'}",

@@ -15,7 +15,7 @@ from gil.extract.alignment import find_alignment
 from gil.extract.backbones import BACKBONES
 from gil.extract.class_texts import list_class_texts
 from gil.extract.datasets import DATASETS, group_of
-from gil.extract.lazy_model import LazyModel
+from gil.extract.lazy_model import LazyModel, create_models
 
 
 def import_file(
@@ -25,16 +25,20 @@ def import_file(
     backbone_name: str,
     weights: Path | None = None,
     overwrite: bool = False,
-) -> Store:
+) -> list[Store]:
+    """The file of a fused store gives a store for each backbone of `a+b`."""
     dataset = dataset_name(dataset)
-    folder = backbone_folder(backbone_name.lower() if backbone_name.lower() in BACKBONES else backbone_name)
-    path = schema.store_path(cache, folder, dataset)
-    contents = read_xlsa17(file, dataset, folder) if is_xlsa17(file) else read_exchange_file(file, folder)
-    # A benchmark that brings its own class vectors may come from a network that GIL does not know.
-    if folder in BACKBONES or schema.ATTRIBUTES not in contents.texts:
-        _complete(contents, file, dataset, LazyModel(backbone_name, weights))
-    import_contents(contents, path, overwrite=overwrite)
-    return Store(path)
+    stores = {}
+    for model in create_models([backbone_name], [weights] if weights else []):
+        folder = backbone_folder(model.name.lower() if model.name.lower() in BACKBONES else model.name)
+        path = schema.store_path(cache, folder, dataset)
+        contents = read_xlsa17(file, dataset, folder) if is_xlsa17(file) else read_exchange_file(file, folder)
+        # A benchmark that brings its own class vectors may come from a network that GIL does not know.
+        if folder in BACKBONES or schema.ATTRIBUTES not in contents.texts:
+            _complete(contents, file, dataset, model)
+        stores[path] = contents
+    import_contents(stores, overwrite=overwrite)
+    return list(map(Store, stores))
 
 
 def _complete(contents: Contents, file: Path, dataset: str, model: LazyModel) -> None:

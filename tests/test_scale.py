@@ -8,6 +8,7 @@ import numpy as np
 from random_weights import save_random_weights
 from support import SMALL, contents, kill, refusal, run, snapshot, with_options, write_video
 
+from gil.cache_format import schema
 from gil.extract.backbones import BACKBONES
 from gil.extract.pipeline import ExtractSettings, extract
 from gil.extract.streaming import Machine
@@ -43,6 +44,8 @@ def test_merging_keeps_what_the_cache_had_and_refuses_other_weights(options, vid
     assert snapshot("cache") == before
     run("cache", "merge", "second")
     (table, vectors), (expected_table, expected_vectors) = contents(), contents(ALONE)
+    for name in schema.OPTIONAL_COLUMNS:  # they say where the files lay
+        del table[name], expected_table[name]
     assert (table, vectors[:2]) == (expected_table, expected_vectors[:2])
     np.testing.assert_allclose(*(np.frombuffer(each[2], "f") for each in (vectors, expected_vectors)), atol=1e-5)
 

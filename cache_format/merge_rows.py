@@ -1,0 +1,182 @@
+"""Which rows a merge keeps. A clip is known by its checksum, and no vector is given up for a worse row."""
+
+import hashlib
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from gil.cache_format import schema
+from gil.cache_format.clip_ids import find_free_id
+from gil.cache_format.names import class_key
+from gil.cache_format.reader import Store
+from gil.cache_format.schema import Rows, Table
+
+
+class Part:
+    """One of the stores to be joined. Its table is read when it is needed, since every shard lists all the clips."""
+
+    def __init__(self, path: Path, seniors: list["Part"] | None = None) -> None:
+        """A shard has `seniors`: the stores that it was made for, or may have been merged into."""
+        self.path, self.store = path, Store(path)
+        self.history, self.is_shard, self.seniors = self.store.history, seniors is not None, seniors or []
+
+    @cached_property
+    def known(self) -> frozenset[str]:
+        """The checksums of the clips that it has, or once had."""
+        return self.history.retired.union(self.store.column("checksum").tolist())
+
+
+@dataclass(frozen=True, slots=True)
+class _Row:
+    owner: int  # the number of its part
+    place: int  # among that part's settled rows
+    clip: str
+    label: str
+    content: str  # the checksum; blank if the clip failed
+    origin: str
+    is_away: bool
+
+
+@dataclass(frozen=True)
+class Joined:
+    table: Table
+    owners: Rows  # for each row, the number of the part that has its vectors
+    rows: Rows  # and its place there
+    unfinished: list[str]  # clips that are pending wherever they are listed
+    retired: frozenset[str]
+    namesakes: list[str]  # new ids of videos whose own belong to others
+    disputed: list[str]  # clips that another cache labels otherwise
+
+
+def join_rows(parts: list[Part]) -> Joined:
+    """The first word on a clip stands, except against a shard that was listed later."""
+    joiner = _Joiner(parts)
+    for owner in range(len(parts)):
+        joiner.take_part(owner)
+    return joiner.finish()
+
+
+class _Joiner:
+    def __init__(self, parts: list[Part]) -> None:
+        self._parts = parts
+        self._tables: list[Table] = []  # of each part, the rows that are done or failed
+        self._rows: dict[str, _Row] = {}  # by id
+        self._ids: dict[str, set[str]] = defaultdict(set)  # by content
+        self._displaced: list[_Row] = []
+        self._overruled: list[_Row] = []  # failures that came later than a vector under their id
+        self._pending: set[str] = set()
+        self._settled: set[str] = set()
+        self._retired: set[str] = set()
+        self._disputed: list[str] = []
+
+    def take_part(self, owner: int) -> None:
+        part = self._parts[owner]
+        store = Store(part.path)
+        settled = np.flatnonzero(store.column("status") != schema.PENDING)
+        table = schema.take_rows(store.table, settled)
+        table["row"] = settled
+        clips, labels, origins = (table[name].tolist() for name in ("clip", "label", "origin"))
+        rows = zip(clips, labels, _identify(store, table), origins, (table["away"] == 1).tolist(), strict=True)
+        listed = set(store.column("clip").tolist())
+        for place, values in enumerate(rows):
+            if not self._is_left_over(row := _Row(owner, place, *values)):
+                self._take_row(row, listed)
+        self._tables.append(table)
+        self._settled.update(clips)
+        self._pending.update(store.column("clip")[store.rows_with(schema.PENDING)].tolist())
+        if not part.is_shard:
+            self._retired |= part.history.retired
+
+    def finish(self) -> Joined:
+        for row in self._overruled:
+            if len(self._ids[self._rows[row.clip].content]) > 1:  # that vector has gone on under another name
+                self._put(row, row.clip)
+        namesakes = []
+        for row in self._displaced:
+            if not self._ids[row.content]:
+                namesakes.append(find_free_id(row.clip, self._rows))
+                self._put(row, namesakes[-1])
+        clips = sorted(self._rows)
+        owners, places = np.array([(self._rows[c].owner, self._rows[c].place) for c in clips], int).reshape(-1, 2).T
+        starts = np.cumsum([0, *(len(table["clip"]) for table in self._tables)])
+        table = schema.take_rows(schema.join_tables(*self._tables), starts[owners] + places)
+        table["away"][table["clip"] != schema.create_column("clip", clips)] = 1
+        table["clip"][:] = clips
+        unfinished = sorted(self._pending - self._settled)
+        retired = frozenset(self._retired.difference(table["checksum"].tolist()))
+        return Joined(table, owners, table.pop("row"), unfinished, retired, namesakes, self._disputed)
+
+    def _is_left_over(self, row: _Row) -> bool:
+        """Whether it is a shard's word on a clip that a later run has kept, relabelled, replaced or pruned."""
+        part = self._parts[row.owner]
+        later = [each for each in part.seniors if row.is_away or each.history.listed_ns >= part.history.listed_ns]
+        if not row.content:
+            return bool(later) and row.clip not in self._pending
+        return any(row.content in each.known for each in later)
+
+    def _take_row(self, row: _Row, listed: set[str]) -> None:
+        held = self._rows.get(row.clip)
+        if not row.content:
+            if held is None or (not held.content and self._outranks(row, held)):
+                self._put(row, row.clip)
+            elif self._outranks(row, held):
+                self._overruled.append(row)
+            return
+
+        # Identical files that one part lists side by side are two clips. Otherwise it is one clip under two names.
+        names = sorted(clip for clip in self._ids[row.content] if clip == row.clip or clip not in listed)
+        if names:
+            twin = row.clip if row.clip in names else names[0]
+            if not self._outranks(row, self._rows[twin]):
+                if class_key(row.label) != class_key(self._rows[twin].label) and not self._parts[row.owner].is_shard:
+                    self._disputed.append(twin)
+                return
+            self._remove(twin)
+            held = self._rows.get(row.clip)
+
+        if held and held.content:
+            if not names and self._is_newer_version(row, held):
+                self._retired.add(held.content)
+            elif self._outranks(row, held):
+                self._displaced.append(held)
+            else:
+                is_earlier_version = row.origin == held.origin and row.content in self._retired
+                if not is_earlier_version:
+                    self._displaced.append(row)
+                return
+        self._put(row, row.clip)
+
+    def _outranks(self, row: _Row, held: _Row) -> bool:
+        part, holder = self._parts[row.owner], self._parts[held.owner]
+        return part.is_shard and not row.is_away and part.history.listed_ns > holder.history.listed_ns
+
+    def _is_newer_version(self, row: _Row, held: _Row) -> bool:
+        """Whether one file was rewritten, or two videos merely share a name."""
+        is_renamed = bool(self._ids[row.content])
+        if is_renamed or row.origin != held.origin or not row.origin:
+            return False
+        saw_the_change = held.content in self._parts[row.owner].history.retired
+        return saw_the_change or (self._outranks(row, held) and not held.is_away)
+
+    def _put(self, row: _Row, clip: str) -> None:
+        if clip in self._rows:
+            self._remove(clip)
+        self._rows[clip] = row
+        self._ids[row.content].add(clip)
+
+    def _remove(self, clip: str) -> None:
+        self._ids[self._rows.pop(clip).content].remove(clip)
+
+
+def _identify(store: Store, table: Table) -> list[str]:
+    """An imported clip may have no checksum, and is then known by its vector."""
+    is_done = table["status"] == schema.DONE
+    contents = np.where(is_done, table["checksum"], "")
+    unknown = is_done & (contents == "")
+    contents[unknown] = [
+        hashlib.sha256(each.tobytes()).hexdigest() for each in store.read_vectors(table["row"][unknown])
+    ]
+    return contents.tolist()

@@ -128,15 +128,18 @@ def _read_lines(file: Path, text: str) -> ClipList | None:
             rows.append(Row(number, clean_path(match[1].strip()), (match[2] or "").strip('"')))
     if rows and _is_header(rows[0]):
         del rows[0]
-    # A line that is no path is a header that was not understood, or prose.
-    has_videos = any(_VIDEO_NAME.search(row.path) for row in rows)
-    if not rows or (has_videos and any("." not in row.path and "/" not in row.path for row in rows)):
+    videos = sum(bool(_VIDEO_NAME.search(row.path)) for row in rows)
+    strays = [row for row in rows if videos and "." not in row.path and "/" not in row.path]
+    # Prose, or a table whose header was not understood.
+    if not rows or (strays and (len(strays) > videos or (strays[0] is rows[0] and strays[0].label))):
         return None
+    if strays:
+        raise InputError(f"{file}, line {strays[0].line} does not start with a video's path. Mend it, or remove it.")
     base, is_found = _locate(file, rows)
     if not is_found:
         is_list = all(_VIDEO_NAME.search(row.path) or _WHOLE_NUMBERS.fullmatch(row.label) for row in rows)
         return ClipList(file, False, base, is_found, rows) if is_list else None
-    if not (has_videos or _WHOLE_NUMBERS.fullmatch(rows[0].label) or os.path.lexists(base / rows[0].path)):
+    if not (videos or _WHOLE_NUMBERS.fullmatch(rows[0].label) or os.path.lexists(base / rows[0].path)):
         return None
 
     # mmaction2's lists of test clips give only each folder's count of frames.

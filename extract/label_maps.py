@@ -33,8 +33,8 @@ _NAME_HEADINGS = (
     "classes",
     "labels",
 )
-_NUMBER_FIRST = re.compile(r"(?P<number>\d{1,9})[\s,;:|.]+(?P<name>\S.*)", re.ASCII)
-_NUMBER_LAST = re.compile(r"(?P<name>.*?[^\s,;:|])[\s,;:|]+(?P<number>\d{1,9})", re.ASCII)
+_NUMBER_FIRST = re.compile(r"(?P<number>\d{1,9})(\.0+)?[\s,;:|.]+(?P<name>\S.*)", re.ASCII)
+_NUMBER_LAST = re.compile(r"(?P<name>.*?[^\s,;:|])[\s,;:|]+(?P<number>\d{1,9})(\.0+)?", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -136,9 +136,14 @@ def _read_lines(file: Path, text: str) -> Names:
     filled = [line for line in lines if line and not line.startswith("# ")]
     if not filled:
         return {}
-    headings = [class_key(cell.strip('"')) for cell in re.split(r"[,;\t|]", filled[0])]
-    if len(headings) > 2 and (table := find_table(text, str(file), (_NUMBER_HEADINGS[:-1], _NAME_HEADINGS))):
-        return _read_records(table, [])
+    table = find_table(text, str(file), (_NUMBER_HEADINGS, _NAME_HEADINGS))
+    if table and len(table.headings) > 1:
+        if names := _read_records(table, []):
+            return names
+        if sum(any(class_number(cell) is not None for cell in row) for row in table.rows) < len(table.rows):
+            raise InputError(f"{file} has a row with no class number. Give each row a number and a name.")
+        return {}  # a table of something else
+    headings = [class_key(cell.strip('":')) for cell in re.split(r"[,;\t|]", filled[0])]
     if set(headings) <= {*_NUMBER_HEADINGS, *_NAME_HEADINGS} - {"action"}:
         del filled[0]
     for form in (_NUMBER_FIRST, _NUMBER_LAST):

@@ -223,6 +223,11 @@ def test_lines_that_could_mean_several_things(flat, line):
             own(videos)
 
 
+def test_a_stray_line_in_a_list(flat):
+    with pytest.raises(InputError, match="line 3 does not start with a video's path"):
+        own(write(flat, {"train.csv": NUMBERED["train.csv"] + "Total 2\n"}))
+
+
 def test_texts_that_are_no_lists_leave_class_folders_alone():
     files = {
         "notes.txt": "run/a.mp4 blurry\n",
@@ -252,6 +257,7 @@ def test_a_list_that_leads_nowhere_gives_no_class_videos(flat):
         ("label_map.txt", "0: archery\n1: waving\n"),
         ("classes.txt", "archery 0\nwaving 1\n"),
         ("k2_labels.csv", "id,name\n0,archery\n1,waving\n"),
+        ("classes.csv", "My classes\n\nid,name\n0.0,archery\n1.0,waving\n"),
         ("classes.csv", "name;note;index\nwaving;x;1\narchery;y;0\n"),
         ("kinetics_classnames.json", json.dumps({'"waving"': 1, "archery": 0})),
         ("labels.json", '{"waving": "1", "archery": "0"}'),
@@ -278,6 +284,7 @@ def test_names_that_hold_numbers_are_not_numbered_lines(flat):
     ("maps", "message"),
     [
         ({"classes.txt": "1 archery\n2 waving\n"}, "names the classes 1 to 2, and not 0"),
+        ({"classes.csv": "id,name\n0,archery\n?,waving\n"}, "a row with no class number"),
         ({"classes.txt": "archery\n\nwaving\n"}, "line 2 is empty"),
         ({"classes.txt": "archery\nArchery\n"}, "several numbers one name"),
         ({"classes.txt": "archery\nwaving\n", "labels.txt": "waving\narchery\n"}, "name the classes differently"),

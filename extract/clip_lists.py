@@ -8,7 +8,7 @@ from pathlib import Path
 from gil.cache_format import schema
 from gil.cache_format.errors import InputError
 from gil.cache_format.names import class_key
-from gil.extract.folder_survey import VIDEO_SUFFIX
+from gil.extract.folder_contents import VIDEO_SUFFIX
 from gil.extract.list_paths import clean_path, locate_paths
 from gil.extract.listing import SUBSETS, check_clip_count, subset_word
 from gil.extract.sources import Source

@@ -12,7 +12,7 @@ from pathlib import Path, PurePosixPath
 from gil.cache_format.errors import InputError
 from gil.cache_format.names import class_key, official_classes, some_of, unify_spellings
 from gil.extract import official_lists
-from gil.extract.folder_survey import Survey
+from gil.extract.folder_contents import FolderContents
 from gil.extract.listing import SUBSETS, Clip, Listing, count_left_out, folder_subset
 from gil.extract.official_lists import Lists
 from gil.extract.own_clips import list_file, list_folder
@@ -102,12 +102,12 @@ def list_dataset(name: str, videos: Path, lists: Path | None = None, label_map: 
         listing = list_file(videos, label_map)
     elif not videos.is_dir():
         raise _no_videos(name, videos, f"There is no folder {videos}.")
-    elif not (survey := Survey(videos)).clips:
-        raise _no_videos(name, videos, " ".join([f"There are no videos in {videos}.", *survey.count_others()]))
+    elif not (contents := FolderContents(videos)).clips:
+        raise _no_videos(name, videos, " ".join([f"There are no videos in {videos}.", *contents.count_others()]))
     elif dataset and not label_map:
-        listing = _list_public(dataset, survey, lists)
+        listing = _list_public(dataset, contents, lists)
     else:
-        listing = list_folder(survey, label_map)
+        listing = list_folder(contents, label_map)
     labels = unify_spellings((clip.label for clip in listing.clips), official_classes(name))
     clips = (
         replace(clip, label=label, group=clip.group or group_of(name, clip.id))
@@ -130,14 +130,14 @@ def _no_videos(name: str, videos: Path, problem: str) -> InputError:
     return InputError(f"{problem} {remedy}, or give --videos the folder or CSV file that has them.")
 
 
-def _list_public(dataset: Dataset, survey: Survey, lists_at: Path | None) -> Listing:
-    root, is_kinetics = survey.root, dataset.name.startswith("kinetics")
+def _list_public(dataset: Dataset, contents: FolderContents, lists_at: Path | None) -> Listing:
+    root, is_kinetics = contents.root, dataset.name.startswith("kinetics")
     lists = _read_lists(dataset, root, lists_at)
     official = {class_key(name): name for name in official_classes(dataset.name)}
     find_class = cache(lambda name: official.get(class_key(name)))
     found: defaultdict[str, list[Clip]] = defaultdict(list)  # the copies of each clip
     matched, unlisted = set(), set()
-    for clip in survey.clips:
+    for clip in contents.clips:
         *folders, file = root.name, *clip.split("/")
         stem = file.rpartition(".")[0] or file
         name = dataset.parse_name(stem)
@@ -155,10 +155,10 @@ def _list_public(dataset: Dataset, survey: Survey, lists_at: Path | None) -> Lis
         else:
             unlisted.add(identity)
 
-    merged = [_merge_copies(copies, survey) for clips in found.values() for copies in _part_by_times(clips)]
+    merged = [_merge_copies(copies, contents) for clips in found.values() for copies in _part_by_times(clips)]
     if not (clips := [clip for clip in merged if clip.label]):
         raise InputError(
-            f"No video in {root} has a class of {dataset.name} ({some_of(survey.clips, 3)}). Lay them out as "
+            f"No video in {root} has a class of {dataset.name} ({some_of(contents.clips, 3)}). Lay them out as "
             f"{dataset.layout}, give --lists or --label-map, or use another --dataset name for clips of your own."
         )
     if lists.entries:
@@ -167,12 +167,12 @@ def _list_public(dataset: Dataset, survey: Survey, lists_at: Path | None) -> Lis
     else:
         note = f"No official lists were found. Put them beside the videos or give --lists, {_UNPACK}."
     chosen = {clip.id for clip in merged}
-    spare = [clip for clip in survey.clips if clip not in chosen]
+    spare = [clip for clip in contents.clips if clip not in chosen]
     used = {os.path.relpath(file, root) for file in {entry.file for entry in lists.entries.values()}}
     left_out = [
         *count_left_out([clip.id for clip in merged if not clip.label], f"video(s) of no {dataset.name} class"),
         *count_left_out(spare, "video(s) of which another copy is used"),
-        *survey.count_others(used),
+        *contents.count_others(used),
     ]
     return Listing(root, clips, [note], left_out)
 
@@ -188,14 +188,14 @@ def _part_by_times(clips: list[Clip]) -> list[list[Clip]]:
     return list(by_times.values()) if len(by_times.keys() - {None}) > 1 else [clips]
 
 
-def _merge_copies(copies: list[Clip], survey: Survey) -> Clip:
+def _merge_copies(copies: list[Clip], contents: FolderContents) -> Clip:
     """The best file, with the class and subset that any copy gives: mended, else a video that is no link."""
     if len(copies) == 1:
         return copies[0]
 
     def rank(clip: Clip) -> tuple[bool, bool, bool]:
         is_mended = not _MENDED_FOLDERS.isdisjoint(clip.id.split("/"))
-        return not is_mended, not PurePosixPath(clip.id).suffix, clip.id in survey.links
+        return not is_mended, not PurePosixPath(clip.id).suffix, clip.id in contents.links
 
     copies = sorted(copies, key=rank)
     label = next((clip.label for clip in copies if clip.label), "")

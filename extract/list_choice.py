@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from gil.cache_format.errors import InputError
 from gil.cache_format.names import some_of
 from gil.extract.clip_lists import LIST_SUFFIXES, TABLE_SUFFIXES, ClipList, GuessesError, named_subset, read_clip_list
-from gil.extract.folder_survey import Survey
+from gil.extract.folder_contents import FolderContents
 from gil.extract.list_paths import is_list_folder
 from gil.extract.listing import SUBSETS
 
@@ -33,8 +33,8 @@ class Choice:
     lost: list[str]  # lists without a header, of whose videos none exists
 
 
-def choose_lists(survey: Survey, has_class_folders: bool) -> Choice:
-    root, paths = survey.root, _list_candidates(survey)
+def choose_lists(contents: FolderContents, has_class_folders: bool) -> Choice:
+    root, paths = contents.root, _list_candidates(contents)
     guesses: set[str] = set()
 
     def read(chosen: Iterable[PurePosixPath], needs_header: bool = False) -> list[ClipList]:
@@ -67,10 +67,10 @@ def choose_lists(survey: Survey, has_class_folders: bool) -> Choice:
     return Choice(_check(root, _usable(lists)), sorted(guesses), lost)
 
 
-def _list_candidates(survey: Survey) -> list[PurePosixPath]:
+def _list_candidates(contents: FolderContents) -> list[PurePosixPath]:
     """Not those that belong to one video, as `a.txt` and `a.info.json` do to `a.mp4`."""
-    names = [name for name in survey.tables + survey.texts if name.lower().endswith(LIST_SUFFIXES)]
-    stems = {clip.rpartition(".")[0] or clip for clip in survey.clips}.union(survey.clips) if names else set()
+    names = [name for name in contents.tables + contents.texts if name.lower().endswith(LIST_SUFFIXES)]
+    stems = {clip.rpartition(".")[0] or clip for clip in contents.clips}.union(contents.clips) if names else set()
     paths = []
     for name in names:
         stem = name.rpartition(".")[0]

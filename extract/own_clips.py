@@ -10,7 +10,7 @@ from gil.cache_format.clip_ids import split_clip_id
 from gil.cache_format.errors import InputError
 from gil.cache_format.names import class_key, some_of
 from gil.extract.clip_lists import LIST_SUFFIXES, ClipList, named_subset, read_clip_list
-from gil.extract.folder_survey import Survey
+from gil.extract.folder_contents import FolderContents
 from gil.extract.label_maps import name_classes
 from gil.extract.list_choice import Choice, choose_lists, is_metadata
 from gil.extract.list_paths import folder_above, is_list_folder
@@ -44,26 +44,26 @@ def list_file(file: Path, label_map: Path | None) -> Listing:
     return _join(root, [found], label_map)[0]
 
 
-def list_folder(survey: Survey, label_map: Path | None) -> Listing:
+def list_folder(contents: FolderContents, label_map: Path | None) -> Listing:
     """By the lists that lie in the folder; failing those, by class folders."""
-    root, by_folder = survey.root, _label_by_folder(survey.clips)
-    choice = choose_lists(survey, has_class_folders=_are_classes(by_folder))
+    root, by_folder = contents.root, _label_by_folder(contents.clips)
+    choice = choose_lists(contents, has_class_folders=_are_classes(by_folder))
     if choice.lists:
         listing, files = _join(root, choice.lists, label_map)
         used = {_place(root, split_clip_id(clip.id)[0]) for clip in listing.clips}
-        unused = [clip for clip in survey.clips if _place(root, clip) not in used]
+        unused = [clip for clip in contents.clips if _place(root, clip) not in used]
         names = some_of((_relative(each.file, root) for each in choice.lists), 3)
         listing.left_out += count_left_out(unused, f"video(s) with no class in {names}")
     else:
-        _check_class_folders(survey, by_folder, choice)
+        _check_class_folders(contents, by_folder, choice)
         naming = name_classes(by_folder, label_map)
-        loose = count_left_out([clip for clip in survey.clips if "/" not in clip], "video(s) in no class folder")
+        loose = count_left_out([clip for clip in contents.clips if "/" not in clip], "video(s) in no class folder")
         listing, files, used = Listing(root, naming.clips, naming.notes, loose), naming.files, set()
     used |= {*choice.guesses, *choice.lost, *(_relative(file, root) for file in files)}
     listing.left_out += [
         *count_left_out(choice.guesses, "table(s) of a model's guesses"),
         *count_left_out(choice.lost, "list(s) of videos that are not there"),
-        *survey.count_others(used),
+        *contents.count_others(used),
     ]
     return listing
 
@@ -85,8 +85,8 @@ def _are_classes(clips: list[Clip]) -> bool:
     return not all(map(is_container, {clip.label for clip in clips}))
 
 
-def _check_class_folders(survey: Survey, clips: list[Clip], choice: Choice) -> None:
-    root, labels = survey.root, sorted({clip.label for clip in clips})
+def _check_class_folders(contents: FolderContents, clips: list[Clip], choice: Choice) -> None:
+    root, labels = contents.root, sorted({clip.label for clip in clips})
     mixed = {
         clip.label
         for clip in clips
@@ -97,11 +97,12 @@ def _check_class_folders(survey: Survey, clips: list[Clip], choice: Choice) -> N
             f"{root} has both class folders and {some_of(sorted(mixed))}/<class> folders. Keep to one layout, or "
             f"{_LIST_REMEDY}."
         )
-    if _are_classes(clips):
+    splits = [label for label in labels if label.lower() in ("train", "val", "validation", "test")]
+    if _are_classes(clips) and len(splits) < 2:
         return
-    unread = survey.tables + [name for name in survey.texts if subset_word(PurePosixPath(name).name)]
+    unread = contents.tables + [name for name in contents.texts if subset_word(PurePosixPath(name).name)]
     causes = {
-        "A folder such as {} holds clips of any class.": labels[:1],
+        "A folder such as {} holds clips of any class.": (splits or labels)[:1],
         "No list of paths and labels was found in {}.": sorted(set(unread) - {*choice.guesses, *choice.lost}),
         "No video exists at the paths in {}.": choice.lost,
         "A model's guesses, as in {}, are not labels.": choice.guesses,

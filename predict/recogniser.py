@@ -16,7 +16,7 @@ from gil.cache_format.names import backbone_folder, class_key
 from gil.cache_format.schema import Vectors
 from gil.extract.backbones import DEFAULT_BACKBONE
 from gil.extract.decode import CLIP_FAULTS, explain_fault
-from gil.extract.folder_survey import Survey
+from gil.extract.folder_contents import FolderContents
 from gil.extract.lazy_model import LazyModel, create_models, name_backbone
 from gil.extract.sources import Source
 from gil.extract.streaming import Extractor, Machine, Outcome, Task
@@ -127,14 +127,14 @@ def list_videos(places: Iterable[Place], note: Callable[[str], None] = lambda _:
             raise InputError(f"There is no file or folder {place}. Check the path.")
         if not place.is_dir():
             paths.append(place)
-        elif (survey := Survey(place)).clips:
-            paths += [place / clip for clip in survey.clips]
-            for line in survey.count_others():
+        elif (contents := FolderContents(place)).clips:
+            paths += [place / clip for clip in contents.clips]
+            for line in contents.count_others():
                 note(f"{place}: {line}")
         elif Source(place).list_frames():
             paths.append(place)
         else:
-            problem = " ".join([f"There are no videos in {place}.", *survey.count_others()])
+            problem = " ".join([f"There are no videos in {place}.", *contents.count_others()])
             raise InputError(f"{problem} Give video files, or folders that hold some.")
     return paths
 

@@ -134,6 +134,11 @@ def test_one_metadata_file_for_all_splits():
     assert rows(listing) == [("test/1.mp4", "sit", "test"), ("train/1.mp4", "run", "train")]
 
 
+def test_subsets_are_no_classes_beside_another_folder():
+    with pytest.raises(InputError, match="no classes"):
+        own(touch("v", "train/1.mp4", "val/1.mp4", "spare/1.mp4"))
+
+
 def test_a_split_whose_videos_are_away_keeps_its_rows():
     tables = {f"{split}/metadata.csv": "file_name,label\n1.mp4,run\n" for split in ("train", "test")}
     assert [clip.id for clip in own(write(touch("v", "train/1.mp4"), tables)).clips] == ["test/1.mp4", "train/1.mp4"]

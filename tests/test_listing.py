@@ -13,7 +13,7 @@ from support import run, write_video
 
 from gil.cache_format.errors import InputError
 from gil.cache_format.names import class_key, official_classes
-from gil.extract import folder_survey
+from gil.extract import folder_contents
 from gil.extract import listing as listing_module
 from gil.extract.class_limit import first_per_class
 from gil.extract.class_texts import spoken_name
@@ -170,7 +170,7 @@ def test_prediction_takes_the_same_clips_of_a_folder(weights):
 
 
 def test_ordinary_clips_and_their_companions_are_not_probed(monkeypatch):
-    monkeypatch.setattr(folder_survey, "kind_of", lambda file: pytest.fail(f"{file} was probed"))
+    monkeypatch.setattr(folder_contents, "kind_of", lambda file: pytest.fail(f"{file} was probed"))
     root = write(touch("v", "run/a.mp4", "run/b/2.jpg"), {"run/a.info.json": "{}"})
     for name in ("run/a.png", "run/a.webp", "run/b/1.jpg"):
         Image.new("RGB", (8, 8)).save(root / name)

@@ -45,7 +45,7 @@ _KINDS = {
 }
 
 
-class Survey:
+class FolderContents:
     """Everything is named by its path from the root, with forward slashes. Links are followed."""
 
     def __init__(self, root: Path) -> None:

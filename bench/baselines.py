@@ -44,7 +44,7 @@ def main(kind: str, folder: str, clip_list: str, out: str, device: str) -> None:
         loader, dtype = DataLoader(clips, 32, num_workers=torch.get_num_threads(), pin_memory=True), torch.float16
     elif kind == "expert":
         loader = DataLoader(clips, 8, num_workers=max(torch.get_num_threads() // 2, 2))
-        dtype = torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
+        dtype = torch.bfloat16 if torch.cpu.get_capabilities().get("avx512_bf16") else torch.float32
     batches = iter(loader)  # its workers start now, while the model loads
     model: Any = XCLIPModel.from_pretrained(folder, dtype=dtype)
     model.to(device)

@@ -5,7 +5,7 @@ import json
 import shutil
 import tempfile
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from itertools import cycle, islice
 from pathlib import Path
@@ -23,10 +23,10 @@ from gil.cache_format.reader import Store
 from gil.extract.backbones import DEFAULT_BACKBONE
 from gil.extract.datasets import list_dataset
 from gil.extract.decode import CLIP_FAULTS, count_frames
+from gil.extract.fallback import Encoders
 from gil.extract.lazy_model import LazyModel
 from gil.extract.listing import Listing
 from gil.extract.sampling import sample_indices
-from gil.trainer.networks import choose_device
 
 _MOST_UPSCALED = 8  # encoding one takes longer than all that is timed, so the rest are copies
 
@@ -75,7 +75,7 @@ def measure_speed(settings: SpeedSettings, note: Callable[[str], None] = lambda 
         raise InputError(f"{backbone.name} has no rival here. Use an X-CLIP, or a CLIP with --video-features.")
     listing = list_dataset(dataset, settings.videos or Path("data", dataset))
     folder = model.weights.folder.absolute()  # a download is no part of any job
-    device = str(choose_device(settings.device))
+    device = _choose_device(model, settings.device, note)
 
     machine = f"--precision={settings.precision}", f"--device={device}", f"--weights={folder}"
 
@@ -132,6 +132,17 @@ def measure_speed(settings: SpeedSettings, note: Callable[[str], None] = lambda 
         None if cosines is None else float(cosines.mean()),
         None if cosines is None else float(cosines.min()),
     )
+
+
+def _choose_device(model: LazyModel, asked: str, note: Callable[[str], None]) -> str:
+    """One for all jobs alike. The rivals cannot leave a GPU that fails, so a clip is tried first, in their fp32."""
+    preprocessing = model.backbone.preprocessing
+    blank = np.zeros((preprocessing.frames, preprocessing.size, preprocessing.size, 3), np.uint8)
+    with closing(Encoders([model], asked, "fp32", note)) as encoders:
+        if encoders.lanes.on_gpu:
+            list(encoders.submit(0, [blank]))
+    first, *others = encoders.lanes.devices
+    return "cuda" if others and len(others) + 1 == torch.cuda.device_count() else str(first)
 
 
 def _choose(listing: Listing, count: int) -> list[_Clip]:

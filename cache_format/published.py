@@ -8,10 +8,10 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
-import pooch
 
+from gil.cache_format.downloads import download
 from gil.cache_format.errors import InputError
-from gil.cache_format.files import file_checksum, user_folder
+from gil.cache_format.files import file_checksum
 from gil.cache_format.names import respell
 from gil.cache_format.schema import Vectors
 
@@ -129,10 +129,8 @@ def _fetch(name: str, local: Path | None) -> Path:
             raise InputError(f"{local / place} is missing, or is not the published file. Copy it from {page}.")
         return local / place
     server = os.environ.get("GIL_PUBLISHED_URL", "https://raw.githubusercontent.com").rstrip("/")
-    pooch.get_logger().setLevel("WARNING")
     try:
-        url, folder = f"{server}/{repository}/{commit}/{path}", user_folder() / "published" / place.parent
-        return Path(pooch.retrieve(url, f"sha256:{sha256}", place.name, folder))
+        return download(f"{server}/{repository}/{commit}/{path}", "published" / place, sha256)
     except (OSError, ValueError) as error:
         cause = "its checksum differs" if "SHA256" in str(error) else type(error).__name__
         raise InputError(

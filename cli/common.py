@@ -114,6 +114,11 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)
 
 
+def remark(message: str) -> None:
+    """For a command whose standard output is its result."""
+    _errors.print(printable(message))
+
+
 def complain(message: object) -> None:
     _errors.print(printable(f"Error: {message}"), style="red")
 

@@ -74,7 +74,7 @@ def main(
         machine = Machine(precision.value, common.check_device(device))
         if as_vtt and len(paths) > 1:
             raise InputError("A WebVTT file is for one video. Give one, or use --json.")
-        with Recogniser(classes or (), model, backbone, weights or (), machine) as recogniser:
+        with Recogniser(classes or (), model, backbone, weights or (), machine, common.remark) as recogniser:
             if window is None:
                 failures = _print_classes(form, recogniser, paths, top or 5)
             else:

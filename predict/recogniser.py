@@ -47,6 +47,7 @@ class Recogniser:
         backbone: str | None = None,
         weights: Sequence[Place] = (),
         machine: Machine | None = None,
+        note: Callable[[str], None] = lambda _: None,
     ) -> None:
         if isinstance(classes, str) or not all(map(class_key, classes)) or not (classes or model):
             raise InputError('Name the classes, as --class "opening a door" --class "falling over", or give --model.')
@@ -63,6 +64,7 @@ class Recogniser:
         else:
             self._backbones = create_models([backbone or DEFAULT_BACKBONE], places)
         self._extractor: Extractor | None = None
+        self._note = note
 
     def __enter__(self) -> Self:
         return self
@@ -115,7 +117,7 @@ class Recogniser:
         self._extractor = None
 
     def _start(self) -> Extractor:
-        self._extractor = self._extractor or Extractor(self._backbones, self._machine)
+        self._extractor = self._extractor or Extractor(self._backbones, self._machine, self._note)
         return self._extractor
 
 

@@ -1,5 +1,6 @@
 """GPUs that fail, by stand-ins: no test here needs a real one."""
 
+import json
 import pickle
 import threading
 import time
@@ -7,14 +8,17 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from itertools import count
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 import torch
 from fake_gpus import FakeGpus, out_of_memory
 from random_weights import make_clips
-from support import contents, cosines, refusal, run
+from support import COMMANDS, contents, cosines, refusal, run
+from typer.testing import CliRunner
 
+from gil.bench import speed
 from gil.cache_format.errors import InputError
 from gil.cache_format.reader import Store
 from gil.extract import lanes
@@ -168,6 +172,24 @@ def test_the_command_keeps_a_named_gpu_s_work_and_finishes_without_it(options, m
     store = Store(Path("cache/xclip-b32/own.zarr"))
     assert contents()[0]["status"] == ["done"] * 8
     assert store.provenance.runs[-1]["device"].startswith("cpu")
+
+
+def test_prediction_tells_of_a_failing_gpu_beside_its_result(videos, weights, monkeypatch):
+    FakeGpus(monkeypatch, 1, failing("full for weights"))
+    asked = [str(videos / "jump/0.mp4"), "--class=a", "--class=b", f"--weights={weights}", "--json"]
+    for more in ([], ["--window=0.2"]):
+        result = CliRunner().invoke(COMMANDS["predict"], [*asked, *more])
+        assert json.loads(result.stdout) and "Going on with the CPU" in result.stderr
+        assert "too little free memory" in refusal("predict", *asked, *more, "--device=cuda")
+
+
+def test_the_benchmark_s_jobs_get_a_device_that_works(weights, monkeypatch):
+    model = LazyModel("xclip-b32", weights)
+    for bad, device in (([], "cuda"), ([0], "cuda:1"), ([0, 1], "cpu")):
+        with monkeypatch.context() as patch:
+            FakeGpus(patch, 2, failing("full for weights", bad))
+            assert speed._choose_device(model, "auto", notes_of_run := Mock()) == device
+            assert notes_of_run.call_count == len(bad)
 
 
 def test_a_cpu_run_never_asks_for_cuda(options, videos, weights, monkeypatch):

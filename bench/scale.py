@@ -14,7 +14,7 @@ from gil.cache_format import schema
 from gil.cache_format.errors import GilError
 from gil.cache_format.reader import Store
 from gil.extract.datasets import list_dataset
-from gil.extract.matching import Survey, match
+from gil.extract.matching import Inventory, match
 from gil.extract.planning import plan_update
 from gil.extract.read_by import name_reader
 
@@ -39,7 +39,7 @@ def measure_scale(rows: int) -> ScaleReport:
             if index < _CLASSES:
                 file.parent.mkdir(parents=True)
             file.touch()
-        table = Survey.of(list_dataset("large", folder / "videos")).table
+        table = Inventory.of(list_dataset("large", folder / "videos")).table
         table["status"][:], table["precision"][:], table["read_by"][:] = schema.DONE, "int8", name_reader()
         table["checksum"][:] = [hashlib.sha256(clip.encode()).hexdigest() for clip in table["clip"]]
         write_generated_store(folder / _STORE, table, {schema.FEATURES: (512,), schema.FRAME_FEATURES: (8, 512)})
@@ -59,10 +59,10 @@ def _run_stage(stage: str, folder: Path) -> None:
     listing = list_dataset("large", folder / "videos")
     if stage == "resuming":
         # All that gil-extract does before it encodes: it looks at every file, and checks every stored vector.
-        survey, store = Survey.of(listing), Store(folder / _STORE)
+        inventory, store = Inventory.of(listing), Store(folder / _STORE)
         store.salvage()
-        matches, everything = match(survey, store, retry_failed=False), np.ones(store.count, bool)
-        plan = plan_update(survey, everything, store, matches, prune=False, recheck=lambda _: [])
+        matches, everything = match(inventory, store, retry_failed=False), np.ones(store.count, bool)
+        plan = plan_update(inventory, everything, store, matches, prune=False, recheck=lambda _: [])
         if (plan.table["status"] != schema.DONE).any():
             raise GilError("The finished store was not recognised.")
 

@@ -23,7 +23,7 @@ Mask = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
-class Survey:
+class Inventory:
     """A listing's clips, and what the file system says of their files."""
 
     root: Path
@@ -32,7 +32,7 @@ class Survey:
     has_twin: Mask  # another file has the same size and time
 
     @classmethod
-    def of(cls, listing: Listing) -> "Survey":
+    def of(cls, listing: Listing) -> "Inventory":
         clips = listing.clips
         stamps = np.fromiter((Source.of(listing.root, clip.id).stamp() for clip in clips), (np.int64, 4), len(clips))
         sizes, mtimes, ctimes, inodes = stamps.T
@@ -59,7 +59,7 @@ class Survey:
 
 @dataclass(frozen=True)
 class Matches:
-    """For each clip of a survey, a row of the store, or -1. No clip has a row in more than one of the first three."""
+    """For each clip of an inventory, a row of the store, or -1. At most one of the first three gives it one."""
 
     same: Rows  # the outcome of the very file that is there: a sound vector, or a failure that would recur
     absent: Rows  # the vector of a file that is listed, but away
@@ -71,8 +71,8 @@ class Matches:
         return np.maximum.reduce([self.same, self.absent, self.earlier])
 
 
-def match(survey: Survey, store: Store, retry_failed: bool) -> Matches:
-    old, new = store.table, survey.table
+def match(inventory: Inventory, store: Store, retry_failed: bool) -> Matches:
+    old, new = store.table, inventory.table
     done = store.rows_with(schema.DONE)
     sound = np.setdiff1d(done, store.find_damaged(done), assume_unique=True)
     settled = np.concatenate([sound, _list_lasting_failures(store)]) if not retry_failed else sound
@@ -82,17 +82,19 @@ def match(survey: Survey, store: Store, retry_failed: bool) -> Matches:
     size, mtime, mark = (old[name][named] for name in schema.STAMP_COLUMNS)
     is_untouched = (size == new["file_size"]) & (mtime == new["file_mtime_ns"])
     # Where no mark was stored, reading every file again would take hours on a large dataset.
-    is_untouched &= np.where(mark == 0, ~survey.has_twin, mark == new["file_mark"])
+    is_untouched &= np.where(mark == 0, ~inventory.has_twin, mark == new["file_mark"])
     is_finished = (named >= 0) & (old["status"][named] == schema.DONE)
     same = np.where(is_untouched & ~(is_finished & (new["away"] == 1)), named, -1)
-    _match_by_checksum(survey, old, sound, named, same)
+    _match_by_checksum(inventory, old, sound, named, same)
 
     contested = np.where(is_finished & (same < 0) & ~np.isin(named, same), named, -1)
     absent = np.where(new["away"] == 1, contested, -1)
     earlier = np.where(new["away"] == 0, contested, -1)
     rewritten = _find_rewritten(old, sound, same, earlier[earlier >= 0], here=new["origin"][0])
     earlier[~np.isin(earlier, rewritten)] = -1
-    return Matches(same, absent, earlier, np.setdiff1d(sound, np.concatenate([same, absent, earlier])))
+    unclaimed = np.setdiff1d(sound, np.concatenate([same, absent, earlier]))
+    doubles = _find_doubles(inventory.root, old, unclaimed, same[same >= 0])
+    return Matches(same, absent, earlier, np.setdiff1d(unclaimed, doubles))
 
 
 def _list_lasting_failures(store: Store) -> Rows:
@@ -102,9 +104,9 @@ def _list_lasting_failures(store: Store) -> Rows:
     return failed[(errors != "") & (errors != CRASHED) & (readers == name_reader())]
 
 
-def _match_by_checksum(survey: Survey, old: Table, sound: Rows, named: Rows, same: Rows) -> None:
+def _match_by_checksum(inventory: Inventory, old: Table, sound: Rows, named: Rows, same: Rows) -> None:
     """Fill in `same` for the files that were touched, renamed or copied. Only those that could match are read."""
-    vacated, sizes = np.setdiff1d(sound, same), survey.table["file_size"]
+    vacated, sizes = np.setdiff1d(sound, same), inventory.table["file_size"]
     holders = defaultdict(list)
     for row in vacated.tolist():
         holders[old["checksum"][row]].append(row)
@@ -112,7 +114,7 @@ def _match_by_checksum(survey: Survey, old: Table, sound: Rows, named: Rows, sam
     checksums = {}
     for row in np.flatnonzero((same < 0) & (sizes > 0) & could_match).tolist():
         with suppress(OSError):
-            checksums[row] = survey.source(row).checksum()
+            checksums[row] = inventory.source(row).checksum()
 
     # Of identical files, each keeps its own row. Then each moved one takes a row that is free, or shares one.
     is_vacated = set(vacated.tolist())
@@ -145,6 +147,19 @@ def _find_rewritten(old: Table, sound: Rows, same: Rows, contested: Rows, here: 
         return found[origin] > lost[origin]  # it has moved, or the store does not say where it was
 
     return [row for row in contested.tolist() if is_this_folder(old["origin"][row])]
+
+
+def _find_doubles(root: Path, old: Table, unclaimed: Rows, claimed: Rows) -> list[int]:
+    """Rows of files that are there, but no longer listed, and whose clip is listed under another name."""
+    if not len(unclaimed):
+        return []
+    listed = set(old["checksum"][claimed].tolist()) - {""}
+    return [
+        row
+        for row in unclaimed.tolist()
+        if old["checksum"][row] in listed
+        and Source.of(root, old["clip"][row]).stamp()[:2] == (old["file_size"][row], old["file_mtime_ns"][row])
+    ]
 
 
 def _find_twins(sizes: Rows, mtimes: Rows, inodes: Rows) -> Mask:

@@ -20,7 +20,7 @@ from gil.extract.cluster import Cluster
 from gil.extract.datasets import list_dataset
 from gil.extract.lazy_model import LazyModel, create_models
 from gil.extract.listing import Listing
-from gil.extract.matching import Mask, Survey
+from gil.extract.matching import Inventory, Mask
 from gil.extract.saving import Saver
 from gil.extract.sources import Source
 from gil.extract.store_update import StoreUpdate
@@ -75,9 +75,9 @@ def extract(
 
     with ExitStack() as stack:
         writers = [stack.enter_context(open_writer(path)) for path in paths]
-        survey = Survey.of(listing)
+        inventory = Inventory.of(listing)
         updates = [
-            StoreUpdate(writer, model, survey, settings.retry_failed)
+            StoreUpdate(writer, model, inventory, settings.retry_failed)
             for writer, model in zip(writers, models, strict=True)
         ]
         chosen = _choose_clips(listing, updates, settings.max_per_class)
@@ -87,11 +87,11 @@ def extract(
         for number, update in enumerate(updates):
             for row in update.list_pending(*settings.shard or ()).tolist():
                 wanted.setdefault(update.plan.table["clip"][row], {})[number] = row
-        tasks = (Task(Source.of(survey.root, clip), rows) for clip, rows in wanted.items())
+        tasks = (Task(Source.of(inventory.root, clip), rows) for clip, rows in wanted.items())
 
         outcomes: Iterator[list[Outcome]] = iter(())
         if wanted and settings.scheduler:
-            cluster = Cluster(settings.scheduler, models, settings.machine, survey.root, note)
+            cluster = Cluster(settings.scheduler, models, settings.machine, inventory.root, note)
             outcomes = stack.enter_context(closing(cluster)).run(tasks, len(wanted))
         elif wanted:
             outcomes = stack.enter_context(closing(Extractor(models, settings.machine, note))).run(tasks)
@@ -99,7 +99,7 @@ def extract(
         for update in updates:
             update.apply(dataset, note)
             if settings.shard:  # also if nothing changed: a merge takes the word of the latest listing
-                update.writer.record_listing(survey.listed_ns)
+                update.writer.record_listing(inventory.listed_ns)
             update.model.forget_text_tower()
 
             def note_run(run: dict[str, Any], name: str = update.model.name) -> None:

@@ -15,7 +15,7 @@ from gil.cache_format.errors import CacheError
 from gil.cache_format.names import unify_spellings
 from gil.cache_format.reader import Store
 from gil.cache_format.schema import Rows, Table
-from gil.extract.matching import Mask, Matches, Survey
+from gil.extract.matching import Inventory, Mask, Matches
 from gil.extract.read_by import find_gil_version, name_reader
 from gil.extract.rechecking import Doubt, Verdict
 from gil.extract.rereading import LAST_CHANGE
@@ -34,15 +34,17 @@ class Plan:
     unreadable: dict[str, str] = field(default_factory=dict)  # clips that keep an earlier vector -> why
 
 
-def plan_new_store(survey: Survey, chosen: Mask) -> Plan:
+def plan_new_store(inventory: Inventory, chosen: Mask) -> Plan:
     count = int(chosen.sum())
-    return Plan(schema.take_rows(survey.table, chosen), np.full(count, -1), np.arange(count))
+    return Plan(schema.take_rows(inventory.table, chosen), np.full(count, -1), np.arange(count))
 
 
-def plan_update(survey: Survey, chosen: Mask, store: Store, matches: Matches, prune: bool, recheck: Recheck) -> Plan:
-    """`chosen` are the survey's clips that the store is to have. All that have a finished row are among them."""
-    old, table = store.table, {name: column.copy() for name, column in survey.table.items()}
-    verdicts = _recheck_doubtful(survey, store, matches, recheck)
+def plan_update(
+    inventory: Inventory, chosen: Mask, store: Store, matches: Matches, prune: bool, recheck: Recheck
+) -> Plan:
+    """`chosen` are the inventory's clips that the store is to have. All that have a finished row are among them."""
+    old, table = store.table, {name: column.copy() for name, column in inventory.table.items()}
+    verdicts = _recheck_doubtful(inventory, store, matches, recheck)
     confirmed = [row for row, verdict in verdicts.items() if verdict.still_holds]
     errors = {row: verdict.error for row, verdict in verdicts.items() if verdict.error}
     outdated = [row for row, verdict in verdicts.items() if not verdict.still_holds and not verdict.error]
@@ -61,10 +63,10 @@ def plan_update(survey: Survey, chosen: Mask, store: Store, matches: Matches, pr
     unreadable = {} if prune else {table["clip"][row]: error for row, error in errors.items()}
     table, old_rows = schema.take_rows(table, chosen), old_rows[chosen]
 
-    # Damaged vectors whose files are away cannot be mended, and there is nothing in them to keep.
-    beyond_repair = np.setdiff1d(store.rows_with(schema.DONE), np.concatenate([matches.rows, matches.unclaimed]))
-    listed_ids = set(table["clip"].tolist()) if len(beyond_repair) else set()
-    removed = sum(clip not in listed_ids for clip in old["clip"][beyond_repair])
+    # There is nothing to keep in the other unlisted rows: their vectors are damaged, or stand in a listed row too.
+    others = np.setdiff1d(store.rows_with(schema.DONE), np.concatenate([matches.rows, matches.unclaimed]))
+    listed_ids = set(table["clip"].tolist()) if len(others) else set()
+    removed = sum(clip not in listed_ids for clip in old["clip"][others])
     if prune:
         removed += len(matches.unclaimed) + len(without_file)
     if prune or not len(matches.unclaimed):
@@ -76,20 +78,20 @@ def plan_update(survey: Survey, chosen: Mask, store: Store, matches: Matches, pr
     return Plan(schema.take_rows(both, order), old_rows, listed, removed, unreadable)
 
 
-def require_mendable(survey: Survey, store: Store, matches: Matches) -> None:
+def require_mendable(inventory: Inventory, store: Store, matches: Matches) -> None:
     """A row whose id, label or status is damaged can be mended only from its file. Its vector may well be sound."""
-    old, there = store.table, survey.table["clip"][survey.table["away"] == 0]
+    old, there = store.table, inventory.table["clip"][inventory.table["away"] == 0]
     nameless = matches.unclaimed[(old["clip"][matches.unclaimed] == "") | (old["label"][matches.unclaimed] == "")]
     unsure = old["clip"][(old["status"] == schema.PENDING) & (old["checksum"] != "")]
     if count := len(nameless) + len(set(unsure.tolist()).difference(there.tolist())):
         raise CacheError(
-            f"{store.path} is damaged in the rows of {count} clips that are not in {survey.root}. Bring their files "
+            f"{store.path} is damaged in the rows of {count} clips that are not in {inventory.root}. Bring their files "
             "back, restore the store from a copy, or give --prune to drop all clips whose files are away."
         )
 
 
-def _recheck_doubtful(survey: Survey, store: Store, matches: Matches, recheck: Recheck) -> dict[int, Verdict]:
-    """By row of the survey: files that changed, that an older GIL read, or whose rows have lost a part."""
+def _recheck_doubtful(inventory: Inventory, store: Store, matches: Matches, recheck: Recheck) -> dict[int, Verdict]:
+    """By row of the inventory: files that changed, that an older GIL read, or whose rows have lost a part."""
     old = store.table
     version_of = cache(lambda read_by: find_gil_version(read_by, store.provenance))
     finished = np.flatnonzero((matches.same >= 0) & (old["status"][matches.same] == schema.DONE))
@@ -105,7 +107,7 @@ def _recheck_doubtful(survey: Survey, store: Store, matches: Matches, recheck: R
     since = doubts | dict.fromkeys([*incomplete.tolist(), *np.flatnonzero(matches.earlier >= 0).tolist()])
     if not since:
         return {}
-    return dict(zip(since, recheck(Doubt(survey.source(row), each) for row, each in since.items()), strict=True))
+    return dict(zip(since, recheck(Doubt(inventory.source(row), each) for row, each in since.items()), strict=True))
 
 
 def _keep_unlisted(store: Store, rows: Rows, listed: Table) -> Table:

@@ -13,7 +13,7 @@ from gil.cache_format.schema import History, Provenance, Rows, Shapes, TextVecto
 from gil.cache_format.writer import Writer, check_compatible
 from gil.extract.class_texts import list_class_texts
 from gil.extract.lazy_model import LazyModel
-from gil.extract.matching import Mask, Survey, match
+from gil.extract.matching import Inventory, Mask, match
 from gil.extract.planning import Plan, plan_new_store, plan_update, require_mendable
 from gil.extract.rechecking import recheck
 from gil.extract.streaming import Machine
@@ -24,8 +24,8 @@ class StoreUpdate:
 
     plan: Plan
 
-    def __init__(self, writer: Writer, model: LazyModel, survey: Survey, retry_failed: bool) -> None:
-        self.writer, self.model, self._survey = writer, model, survey
+    def __init__(self, writer: Writer, model: LazyModel, inventory: Inventory, retry_failed: bool) -> None:
+        self.writer, self.model, self._inventory = writer, model, inventory
         self._old = old = Store(writer.path) if writer.path.exists() else None
         if old and old.provenance.differences(model.record) and not len(old.rows_with(schema.DONE)):
             self._old = old = None  # it has no vectors that the new ones could clash with
@@ -36,23 +36,23 @@ class StoreUpdate:
                 raise CacheError(f"{old.path} was made without patch tokens. Use another --cache for them.")
             model.patch_tokens = has_patches
             self._is_damaged = old.salvage()
-            self._matches = match(survey, old, retry_failed)
+            self._matches = match(inventory, old, retry_failed)
 
     def list_finished(self) -> list[str]:
         """The listed clips that have a vector in the store, under whatever name."""
         if not self._old:
             return []
         rows = self._matches.rows
-        return self._survey.table["clip"][(rows >= 0) & (self._old.column("status")[rows] == schema.DONE)].tolist()
+        return self._inventory.table["clip"][(rows >= 0) & (self._old.column("status")[rows] == schema.DONE)].tolist()
 
     def make_plan(self, chosen: Mask, prune: bool, machine: Machine) -> None:
         if not self._old:
-            self.plan = plan_new_store(self._survey, chosen)
+            self.plan = plan_new_store(self._inventory, chosen)
             return
         if self._is_damaged and not prune:
-            require_mendable(self._survey, self._old, self._matches)
+            require_mendable(self._inventory, self._old, self._matches)
         look_again = partial(recheck, preprocessing=self.model.backbone.preprocessing, machine=machine)
-        self.plan = plan_update(self._survey, chosen, self._old, self._matches, prune, look_again)
+        self.plan = plan_update(self._inventory, chosen, self._old, self._matches, prune, look_again)
 
     def list_pending(self, shard: int = 0, shards: int = 1) -> Rows:
         """A shard is a run of rows, so that it writes few chunks."""
@@ -86,7 +86,7 @@ class StoreUpdate:
             old.vector_shapes if old else self._shapes(),
             (lambda name, rows: old.read_vectors(plan.old_rows[rows], name)) if old else None,
             texts | fresh,
-            history=History(self._survey.listed_ns, self._list_retired()),
+            history=History(self._inventory.listed_ns, self._list_retired()),
         )
 
     def _has_rows_in_place(self, old: Store) -> bool:

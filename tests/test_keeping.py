@@ -152,6 +152,15 @@ def test_renamed_files_move_their_rows_under_a_limit():
     assert all(Path("videos", clip).exists() for clip in read_rows())
 
 
+def test_a_clip_that_was_listed_twice_counts_once_when_it_is_listed_once():
+    Path("link.y4m").symlink_to("videos/run/2.y4m")
+    write_table("videos/run/2.y4m,run", "link.y4m,run", "videos/sit/4.y4m,sit")
+    extract(videos="clips.csv")
+    write_table("videos/run/2.y4m,run")
+    extract(videos="clips.csv")
+    assert list(read_rows()) == ["videos/run/2.y4m", "videos/sit/4.y4m"]
+
+
 def test_identical_files_each_keep_a_row():
     write_clip("videos/run/copy.y4m", 2)
     extract()

@@ -128,7 +128,7 @@ def _report(result: "Extraction", seconds: float, with_left_out: bool) -> int:
     store, unreadable = result.store, [f"{clip} ({error})" for clip, error in result.unreadable.items()]
     done, failed = (len(store.rows_with(status)) for status in (schema.DONE, schema.FAILED))
     lines = describe_failures(store)
-    lines += [f"{len(clips)} clips: {remark} ({some_of(clips, 3)})." for remark, clips in result.remarks.items()]
+    lines += [f"{some_of(clips, 3)}: {remark}." for remark, clips in result.remarks.items()]
     if with_left_out:
         lines += result.left_out
     if unreadable:

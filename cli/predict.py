@@ -80,7 +80,7 @@ def main(
             else:
                 failures = _print_segments(form, recogniser, paths, window, stride, timeline)
         for line in left_out:
-            typer.echo(common.printable(line), err=True)
+            common.remark(line)
         for failure in failures:
             common.complain(failure)
         raise typer.Exit(bool(failures))

@@ -13,9 +13,9 @@ from gil.extract.backbones import Preprocessing
 from gil.extract.clock import Frames, Timeline, Times
 from gil.extract.faults import raise_if_machine_fault, raising_machine_faults
 from gil.extract.frames import ClipError, Picture, Pixels, check_size, lay_on_black
-from gil.extract.packets import Version, get_version, read_packets
+from gil.extract.packets import read_packets
 from gil.extract.sampling import Sample
-from gil.extract.sources import Source
+from gil.extract.sources import Source, Stamp
 from gil.extract.video_frames import NotThisWay, decode_everything, read_with_decord, seek_frames
 
 # Pass each to `explain_fault`, which tells those of the machine from them.
@@ -64,17 +64,17 @@ def read_frames(path: Path, preprocessing: Preprocessing) -> Pixels:
 @raising_machine_faults()
 def count_frames(path: Path) -> int:
     """Of a video that can be read in full."""
-    return len(_decode_stamps(path, get_version(path)))
+    return len(_decode_stamps(path, Source(path).stamp()))
 
 
 def read_stamps(path: Path) -> Times:
     """From the packets where they can be trusted, else by decoding."""
     packets = read_packets(path)
-    return packets.stamps if packets.index else _decode_stamps(path, get_version(path))
+    return packets.stamps if packets.index else _decode_stamps(path, Source(path).stamp())
 
 
 def read_timeline(path: Path) -> Timeline:
-    return _read_timeline(path, get_version(path))
+    return _read_timeline(path, Source(path).stamp())
 
 
 def _read(request: Request) -> Decoded:
@@ -111,7 +111,7 @@ def _read_video(request: Request, frames: Frames | None) -> list[Pixels]:
         if len(frames) == packets.count:
             return sample.stack()
     elif packets.index:  # which did not hold
-        timeline = Timeline(_decode_stamps(path, get_version(path)), packets.clock)
+        timeline = Timeline(_decode_stamps(path, Source(path).stamp()), packets.clock)
         frames = timeline.frames_between(request.source.start, request.source.end)
     sample = Sample(frames, request.preprocessings)
     decode_everything(path, sample.numbers, sample.keep, most=max(frames[len(frames) - 1], 0) + 1)
@@ -120,12 +120,12 @@ def _read_video(request: Request, frames: Frames | None) -> list[Pixels]:
 
 # Both are kept for the next stretch of the same file.
 @lru_cache(maxsize=1)
-def _read_timeline(path: Path, _version: Version) -> Timeline:
+def _read_timeline(path: Path, _stamp: Stamp) -> Timeline:
     return Timeline(read_stamps(path), read_packets(path).clock)
 
 
 @lru_cache(maxsize=1)
-def _decode_stamps(path: Path, _version: Version) -> Times:
+def _decode_stamps(path: Path, _stamp: Stamp) -> Times:
     return decode_everything(path, (), lambda *_: None)
 
 

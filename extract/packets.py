@@ -16,6 +16,7 @@ from gil.extract.endings import Padding, check_ending, find_padding, has_declare
 from gil.extract.file_kinds import RationedFile, demux, is_for_pictures, kind_of, list_video_tracks, open_container
 from gil.extract.frames import ClipError
 from gil.extract.packet_scan import NO_TIME, PacketTable, Scan
+from gil.extract.sources import Source, Stamp
 from gil.extract.tracks import Track, open_track, refuse_other_kinds
 
 # Codecs in which a packet is one shown frame. MPEG-4 part 2 also has tiny packets that show nothing.
@@ -26,7 +27,6 @@ _CUT_SHORT = "File ended prematurely"  # in the log of the Matroska reader
 JUMPING_CLOCKS = ("mpegts", "mpeg", "dhav", "live_flv", "wtv")  # they carry a recorder's or a broadcaster's
 
 Log = list[tuple[int, str, str]]  # level, source and message
-Version = tuple[int, ...]  # of a file
 
 
 @dataclass(frozen=True)
@@ -56,18 +56,12 @@ class Packets:
         return len(self.stamps)
 
 
-def get_version(path: Path) -> Version:
-    """For keeping what is known of a file until its next stretch."""
-    status = path.stat()
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-
-
 def read_packets(path: Path) -> Packets:
-    return _read_packets(path, get_version(path))
+    return _read_packets(path, Source(path).stamp())
 
 
 @lru_cache(maxsize=1)
-def _read_packets(path: Path, _version: Version) -> Packets:
+def _read_packets(path: Path, _stamp: Stamp) -> Packets:
     with _capturing_errors() as log, open_track(path) as track:
         container, video = track.container.format.name, track.stream
         if is_for_pictures(container):

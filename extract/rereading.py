@@ -12,9 +12,9 @@ from gil.extract.endings import find_padding
 from gil.extract.faults import raising_machine_faults
 from gil.extract.file_kinds import is_for_pictures, list_video_tracks
 from gil.extract.frames import ClipError, can_be_transparent, lay_on_black, needs_other_light
-from gil.extract.packets import JUMPING_CLOCKS, Version, get_version, read_packets
+from gil.extract.packets import JUMPING_CLOCKS, read_packets
 from gil.extract.sampling import sample_frames
-from gil.extract.sources import Source
+from gil.extract.sources import Source, Stamp
 from gil.extract.tracks import Track, open_track
 
 LAST_CHANGE = (0, 3, 0)  # the latest version that reads any clip otherwise than the one before it
@@ -29,7 +29,7 @@ def is_read_differently(source: Source, since: tuple[int, ...]) -> bool:
         return False
     if source.path.is_dir():
         return any(map(_has_hidden_colours, source.list_frames()))
-    if _is_shown_differently(source.path, since, get_version(source.path)):
+    if _is_shown_differently(source.path, since, source.stamp()):
         return True
     return not source.is_whole and _is_timed_differently(source)
 
@@ -44,7 +44,7 @@ def _hides(alpha: Image.Image, image: Image.Image) -> bool:
 
 
 @lru_cache(maxsize=1)  # for the next stretch of the same file
-def _is_shown_differently(path: Path, since: tuple[int, ...], _version: Version) -> bool:
+def _is_shown_differently(path: Path, since: tuple[int, ...], _stamp: Stamp) -> bool:
     is_first_release = since < (0, 2, 0)
     with open_track(path) as track:
         container, name = track.container, track.container.format.name
@@ -76,9 +76,9 @@ def _has_other_pixels(track: Track, is_first_release: bool) -> bool:
 
 
 def _is_timed_differently(source: Source) -> bool:
-    if _is_plainly_timed(source.path, get_version(source.path)):
+    if _is_plainly_timed(source.path, source.stamp()):
         return False
-    times = _time_as_before(source.path, get_version(source.path))
+    times = _time_as_before(source.path, source.stamp())
     now = read_timeline(source.path).frames_between(source.start, source.end)
     try:
         before = number_frames(times, times[-1] + measure_mean_step(times), source.start, source.end)
@@ -93,7 +93,7 @@ def _sample_alike(first: Frames, second: Frames) -> bool:
 
 
 @lru_cache(maxsize=1)
-def _is_plainly_timed(path: Path, _version: Version) -> bool:
+def _is_plainly_timed(path: Path, _stamp: Stamp) -> bool:
     """Whether the packets alone show a constant rate from the start of the file to its end, which spares decoding."""
     packets = read_packets(path)
     if not packets.is_regular:
@@ -105,7 +105,7 @@ def _is_plainly_timed(path: Path, _version: Version) -> bool:
 
 
 @lru_cache(maxsize=1)
-def _time_as_before(path: Path, _version: Version) -> Times:
+def _time_as_before(path: Path, _stamp: Stamp) -> Times:
     """As 0.2.0 did: from the first frame, with no stamps for a decoded AVI, and with every leap ahead as real."""
     packets, stamps = read_packets(path), read_stamps(path)
     if packets.index:

@@ -86,6 +86,8 @@ class Recogniser:
         # Decoding has begun, and goes on while this loads.
         chooser = self.chooser
         for path, of_clip in zip(paths, outcomes, strict=True):
+            if remark := of_clip[0].note:
+                self._note(f"{path} {remark}.")
             if error := max(outcome.error for outcome in of_clip):
                 yield Prediction(str(path), error=error)
             else:
@@ -105,6 +107,8 @@ class Recogniser:
         path, rows = Path(video), dict.fromkeys(range(len(self._backbones)), 0)
         try:
             windows = Windows(path, window, stride or window / 2)
+            if windows.note:
+                self._note(f"{path} {windows.note}.")
             decoded = windows.decode(tuple(each.backbone.preprocessing for each in self._backbones))
             outcomes = self._start().encode((Task(Source(path), rows), clip) for clip in decoded)
             return join_windows(windows, (self.rank(_fuse(each), or_none=True)[0] for each in outcomes))

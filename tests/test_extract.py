@@ -7,6 +7,7 @@ from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 
 import pytest
+from footage import write_tracks
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from random_weights import save_random_weights
@@ -163,3 +164,13 @@ def test_weights_that_cannot_be_downloaded(videos, tmp_path):
     assert result.stderr.startswith("Error: The weights of xclip-b32 could not be downloaded")
     assert result.stderr.count("\n") == 1
     assert not Path("cache").exists()
+
+
+def test_the_user_hears_what_was_not_read(options, videos, weights):
+    path = write_tracks("two.mkv", (12, 12), (True, True)).rename(videos / "run/two.mkv")
+    (videos / "run/notes.txt").write_text("Filmed on Monday")
+    *_, remark, left_out, _summary = run("extract", *options).splitlines()
+    assert remark == "run/two.mkv: has 2 video tracks; the first was read."
+    assert left_out == "Left out 1 text file: run/notes.txt."
+    for more in ([], ["--window", 0.2]):
+        assert "has 2 video tracks" in run("predict", path, "--class", "a", "--weights", weights, *more)

@@ -54,10 +54,10 @@ def test_a_run_on_a_gpu_seeds_that_one_alone(monkeypatch):
 
 
 def test_an_unusable_gpu_leads_to_the_cpu(gpus):
-    assert "goes on on the CPU" in run("train", *BOTH, "--out", "auto")
+    assert "continues on the CPU" in run("train", *BOTH, "--out", "auto")
     run("train", *BOTH, "--device", "cpu", "--out", "cpu")
     assert Path("auto/results.json").read_text() == Path("cpu/results.json").read_text()
-    assert "goes on on the CPU" in run("bench", "tables", "--method", "gil", "--only", 7, "--seeds", 1)
+    assert "continues on the CPU" in run("bench", "tables", "--method", "gil", "--only", 7, "--seeds", 1)
     assert "--device cpu" in refusal("train", "--device", "cuda:1")
 
 

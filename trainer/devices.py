@@ -5,7 +5,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TypeVar
 
 import torch
@@ -29,9 +29,10 @@ def run_on_device(asked: str, work: Callable[[str], Result], note: Callable[[str
             cause = first_line(error)
         if asked != "auto":
             raise TrainingError(f"The device {asked} cannot be used ({cause}). Free it, or give --device cpu.")
-        note(f"The GPU cannot be used ({cause}). Training goes on on the CPU.")
+        note(f"The GPU cannot be used ({cause}). Training continues on the CPU.")
         gc.collect()
-        torch.cuda.empty_cache()
+        with suppress(RuntimeError):  # some faults leave CUDA unable to do even this
+            torch.cuda.empty_cache()
     with _sleeping_when_idle():
         return work("cpu")
 

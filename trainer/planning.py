@@ -149,8 +149,9 @@ def _create_job(
                 f"{store.path} has too few classes for {max(count, 2)} tasks. Lower --tasks, or add classes."
             )
         if not all(Schedule.of(task, setting, count).is_testable(dataset.labels) for task in tasks):
+            remedy = _MORE_TO_TRAIN_ON if any(len(task.untrained) for task in tasks) else more_groups
             raise InputError(
-                f"{store.path} cannot be tested in {setting}: a task has no clip to hold out. {more_groups}"
+                f"{store.path} cannot be tested in {setting}: a task has no clip to train on or to hold out. {remedy}"
             )
 
     # Two settings bring labelled clips of their own.

@@ -119,13 +119,13 @@ def _list_written(folder: Path) -> set[Path]:
         if "continued" not in results:
             return list_run_files(results["data"])
         return list_continued_files(*_find_continued(folder, results["continued"]))
-    files = set(map(Path, _READABLE))
+    files: set[Path] = set()
     for file in folder.glob("finished/*/*/*.npz"):
         method, _, index = file.stem.rpartition("-")
         if method in METHODS and index.isdecimal():
             backbone, dataset = file.parts[-3:-1]
             files |= {file.relative_to(folder), *_list_model_files(place_model(backbone, dataset, method))}
-    return files
+    return {*files, *map(Path, _READABLE)} if files else files
 
 
 def _find_continued(folder: Path, step: dict[str, Any]) -> list[Path]:

@@ -14,6 +14,9 @@ from gil.cache_format import published, schema
 from gil.cache_format.errors import InputError
 from gil.cache_format.names import official_classes, respell
 from gil.cache_format.reader import Store
+from gil.extract.class_texts import list_class_texts
+from gil.extract.lazy_model import LazyModel
+from gil.trainer import overlap
 from gil.trainer.data import Dataset
 from gil.trainer.methods import METHODS, Trainer
 from gil.trainer.metrics import per_class_accuracy
@@ -80,6 +83,27 @@ def test_transduction_survives_uneven_classes(shares):
         before, after = (per_class_accuracy(labels[kept], each.argmax(1).numpy()) for each in both)
         gains.append(after - before)
     assert np.mean(gains) > 0
+
+
+def test_shots_alone_are_worth_as_much_to_gil_as_to_a_linear_probe():
+    alone = "--sample", "--dataset", "hmdb51", "--splits", "all", "--pretrain", "none"
+    found = scores(*alone, "--setting", "transductive", "--setting", "few-shot", "--shots", 16)
+    assert found["gil", "few-shot"] > found["linear-probe", "few-shot"] - 2
+    assert all(found["gil", each] > found["text-descriptions", each] + 5 for each in ("few-shot", "transductive"))
+
+
+@real
+@pytest.mark.parametrize("backbone", ["xclip-b32", "siglip2-b16"])
+def test_the_overlap_threshold_serves_each_tower(backbone):
+    table = json.loads(Path(overlap.__file__).with_name("kinetics_overlap.json").read_text())["ucf101"]
+    kinetics, model = list(official_classes("kinetics400")[::3]), LazyModel(backbone)
+    ours, theirs = (
+        torch.from_numpy(model.encode_texts(list_class_texts("", names)["names"]).vectors)
+        for names in (kinetics, list(table))
+    )
+    found, is_twin = overlap.mean_the_same(ours, theirs).numpy(), np.isin(kinetics, np.concatenate([*table.values()]))
+    assert found[is_twin].mean() > 0.6
+    assert found[~is_twin].mean() < 0.15
 
 
 @real

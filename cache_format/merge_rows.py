@@ -79,14 +79,16 @@ class _Joiner:
         table = schema.take_rows(store.table, settled)
         table["row"] = settled
         clips, labels, origins = (table[name].tolist() for name in ("clip", "label", "origin"))
-        rows = zip(clips, labels, _identify(store, table), origins, (table["away"] == 1).tolist(), strict=True)
-        listed = set(store.column("clip").tolist())
+        contents = _identify(store, table)
+        rows = zip(clips, labels, contents, origins, (table["away"] == 1).tolist(), strict=True)
+        pending = store.column("clip")[store.rows_with(schema.PENDING)].tolist()
+        listed: dict[str, str | None] = dict.fromkeys(pending) | dict(zip(clips, contents, strict=True))
         for place, values in enumerate(rows):
             if not self._is_left_over(row := _Row(owner, place, *values)):
                 self._take_row(row, listed)
         self._tables.append(table)
         self._settled.update(clips)
-        self._pending.update(store.column("clip")[store.rows_with(schema.PENDING)].tolist())
+        self._pending.update(pending)
         if not part.is_shard:
             self._retired |= part.history.retired
 
@@ -117,7 +119,8 @@ class _Joiner:
             return bool(later) and row.clip not in self._pending
         return any(row.content in each.known for each in later)
 
-    def _take_row(self, row: _Row, listed: set[str]) -> None:
+    def _take_row(self, row: _Row, listed: dict[str, str | None]) -> None:
+        """`listed` has the content of each clip of the row's part, or None where that is left to another shard."""
         held = self._rows.get(row.clip)
         if not row.content:
             if held is None or (not held.content and self._outranks(row, held)):
@@ -127,7 +130,11 @@ class _Joiner:
             return
 
         # Identical files that one part lists side by side are two clips. Otherwise it is one clip under two names.
-        names = sorted(clip for clip in self._ids[row.content] if clip == row.clip or clip not in listed)
+        names = sorted(
+            clip
+            for clip in self._ids[row.content]
+            if clip == row.clip or listed.get(clip, "") not in (row.content, None)
+        )
         if names:
             twin = row.clip if row.clip in names else names[0]
             if not self._outranks(row, self._rows[twin]):

@@ -167,7 +167,7 @@ def test_weights_that_cannot_be_downloaded(videos, tmp_path):
 
 
 def test_the_user_hears_what_was_not_read(options, videos, weights):
-    path = write_tracks("two.mkv", (12, 12), (True, True)).rename(videos / "run/two.mkv")
+    path = write_tracks("two.mkv", (12, 12), (0, 1)).rename(videos / "run/two.mkv")
     (videos / "run/notes.txt").write_text("Filmed on Monday")
     *_, remark, left_out, _summary = run("extract", *options).splitlines()
     assert remark == "run/two.mkv: has 2 video tracks; the first was read."

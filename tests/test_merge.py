@@ -62,6 +62,15 @@ def test_a_clip_under_two_names_counts_once_and_keeps_its_label():
     assert Store(STORE).classes == ["jump", "run"]
 
 
+def test_files_that_swapped_names_in_another_cache_count_once():
+    extract()
+    Path("videos/run/2.y4m").rename("videos/jump/moved.y4m")
+    Path("videos/jump/0.y4m").rename("videos/run/2.y4m")
+    extract("--cache", "other")
+    run("cache", "merge", "other")
+    assert read_numbers() == [0, 1, 2, 3]
+
+
 def test_leftover_shards_undo_nothing():
     extract_in_shards()
     run("cache", "merge")

@@ -85,7 +85,7 @@ def prepare_for_training() -> None:
     # torch reads this once. Huge pages save gil-paper a third of its time, which went on page faults.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     # For LLVM's and Intel's OpenMP, whose idle threads spin for 200 ms. The trainer itself sees to GNU's.
-    os.environ.setdefault("KMP_BLOCKTIME", "0")
+    os.environ.setdefault("KMP_BLOCKTIME", "1")
 
 
 def parse_changes(changes: list[str] | None) -> dict[str, str]:

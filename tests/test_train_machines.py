@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import threading
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -12,7 +13,7 @@ import torch
 from support import SMALL, make_store, make_vectors, refusal, run, train
 
 from gil import api
-from gil.trainer import data, devices, planning
+from gil.trainer import data, devices, planning, sharing_cores
 from gil.trainer import run as run_module
 from gil.trainer.head import Candidates, ResidualHead
 from gil.trainer.learners import seeded
@@ -122,22 +123,33 @@ def python(code, environment=os.environ):
 
 
 @pytest.mark.skipif(sys.platform != "linux" or torch.get_num_threads() < 2, reason="needs GNU's OpenMP, and two cores")
-def test_waiting_threads_burn_no_time_even_if_torch_was_imported_first():
+def test_threads_stop_spinning_on_contended_cores_even_if_torch_was_imported_first():
     """A thread that spins through these pauses would also spin while another program holds its partner's core."""
     code = """
 import time, torch
-from gil.trainer.devices import run_on_device
+from gil.trainer import devices, sharing_cores
+sharing_cores._is_contended = lambda _: True
 def work(_):
     ones, before = torch.ones(2**17), time.process_time()
     for _ in range(100):
         ones.add_(1)
         time.sleep(0.005)
     return time.process_time() - before
-print(run_on_device("cpu", work, print), work("cpu"))
+print(devices.run_on_device("cpu", work, print), work("cpu"))
 """
     unset = {name: value for name, value in os.environ.items() if name not in ("OMP_WAIT_POLICY", "GOMP_SPINCOUNT")}
     training, afterwards = map(float, python(code, unset).split())
     assert training < afterwards / 2
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "expected"),
+    [({1: 5.0, 2: 5.0}, {1: 5.01, 3: 9.0}, False), ({1: 5.0, 2: 5.0}, {1: 5.0, 2: 5.05}, True), ({}, {}, True)],
+    ids=["quiet", "a thread waits for a core", "the kernel does not say"],
+)
+def test_cores_are_contended_when_our_threads_queue_for_them(before, after, expected, monkeypatch):
+    monkeypatch.setattr(sharing_cores, "_read_queueing_seconds", iter([before, after]).__next__)
+    assert sharing_cores._is_contended(threading.Event()) == expected
 
 
 def test_the_head_learns_alike_for_many_classes(monkeypatch):

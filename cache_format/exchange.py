@@ -1,6 +1,7 @@
 """Exchange files: a store as one .npz or HDF5 file, and back. Nothing is ever unpickled."""
 
 import json
+import time
 import zipfile
 import zlib
 from contextlib import ExitStack
@@ -18,7 +19,7 @@ from gil.cache_format.files import written_aside
 from gil.cache_format.fusion import FusedStore
 from gil.cache_format.names import class_key, some_of, unify_spellings
 from gil.cache_format.reader import Store
-from gil.cache_format.schema import Provenance, Rows, Table, TextVectors, Vectors
+from gil.cache_format.schema import History, Provenance, Rows, Table, TextVectors, Vectors
 from gil.cache_format.writer import Writer, open_writer
 
 Arrays = dict[str, NDArray[Any]]
@@ -51,6 +52,7 @@ class Contents:
     abouts: dict[str, dict[str, Any]]  # source -> how it was made
     provenance: Provenance
     proposed_splits: NDArray[np.int8] | None
+    retired: frozenset[str]
 
 
 def export_store(store: Store, file: Path, *, frames: bool = True, half: bool = False, overwrite: bool = False) -> int:
@@ -82,6 +84,8 @@ def _collect_arrays(store: Store, rows: Rows, frames: bool, half: bool) -> Array
     arrays |= {schema.TEXT_PREFIX + source: text.vectors for source, text in texts.items()}
     if store.has(schema.PROPOSED_SPLITS):
         arrays[schema.PROPOSED_SPLITS] = store.read_array(schema.PROPOSED_SPLITS)[rows]
+    if store.history.retired:
+        arrays[schema.RETIRED] = np.array(sorted(store.history.retired), dtype=object)
     if half:
         arrays["features"] = arrays["features"].astype(np.float16)
     arrays["classes"] = np.array(store.classes, dtype=object)
@@ -133,6 +137,7 @@ def _write_store(contents: Contents, writer: Writer) -> None:
         lambda name, rows: contents.vectors[name][rows],
         texts,
         contents.proposed_splits,
+        History(time.time_ns(), contents.retired) if contents.retired else None,
     )
 
 
@@ -177,7 +182,9 @@ def parse_arrays(arrays: Arrays, backbone: str) -> Contents:
     if roles is not None and (roles.ndim != 2 or len(roles) != count or not np.isin(roles, range(4)).all()):
         raise InputError(f"{schema.PROPOSED_SPLITS} must give each of {count} clips a role from 0 to 3 in each split.")
     provenance = Provenance(recorded.get("encoder", {}), recorded.get("runs", []))
-    return Contents(table, vectors, texts, abouts, provenance, None if roles is None else roles.astype(np.int8))
+    proposed_splits = None if roles is None else roles.astype(np.int8)
+    retired = frozenset(map(str, arrays.get(schema.RETIRED, ())))
+    return Contents(table, vectors, texts, abouts, provenance, proposed_splits, retired)
 
 
 def _parse_table(arrays: Arrays, count: int) -> Table:

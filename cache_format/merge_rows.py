@@ -65,6 +65,7 @@ class _Joiner:
         self._tables: list[Table] = []  # of each part, the rows that are done or failed
         self._rows: dict[str, _Row] = {}  # by id
         self._ids: dict[str, set[str]] = defaultdict(set)  # by content
+        self._met: set[str] = set()  # every content that has had a row
         self._displaced: list[_Row] = []
         self._overruled: list[_Row] = []  # failures that came later than a vector under their id
         self._pending: set[str] = set()
@@ -94,7 +95,8 @@ class _Joiner:
 
     def finish(self) -> Joined:
         for row in self._overruled:
-            if len(self._ids[self._rows[row.clip].content]) > 1:  # that vector has gone on under another name
+            held = self._rows.get(row.clip)
+            if not held or len(self._ids[held.content]) > 1:  # that vector has gone on under another name
                 self._put(row, row.clip)
         namesakes = []
         for row in self._displaced:
@@ -162,7 +164,7 @@ class _Joiner:
 
     def _is_newer_version(self, row: _Row, held: _Row) -> bool:
         """Whether one file was rewritten, or two videos merely share a name."""
-        is_renamed = bool(self._ids[row.content])
+        is_renamed = row.content in self._met
         if is_renamed or row.origin != held.origin or not row.origin:
             return False
         saw_the_change = held.content in self._parts[row.owner].history.retired
@@ -173,6 +175,7 @@ class _Joiner:
             self._remove(clip)
         self._rows[clip] = row
         self._ids[row.content].add(clip)
+        self._met.add(row.content)
 
     def _remove(self, clip: str) -> None:
         self._ids[self._rows.pop(clip).content].remove(clip)

@@ -9,13 +9,19 @@ from colours import BACKBONE, STORE, checksum_of, decode_in_process, extract, re
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
-from support import run
+from support import COMMANDS, run
+from typer.testing import CliRunner
 
 from gil.cache_format.reader import Store
 
 NAMES = st.sampled_from([f"{label}/{stem}.y4m" for label in ("jump", "run") for stem in "ab"])
 FOLDERS = st.sampled_from(["videos", "videos", "second"])
 NUMBERS = {checksum_of(number): number for number in range(200)}
+
+
+def run_unless_all_are_cut(command, *arguments):
+    result = CliRunner().invoke(COMMANDS[command], list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == 0 or "No clip could be read" in result.stderr, result.output
 
 
 class User(RuleBasedStateMachine):
@@ -113,7 +119,7 @@ class User(RuleBasedStateMachine):
     def extract_in_shards(self):
         self.note_names_that_are_taken_over("videos")
         for shard in ("0/2", "1/2"):
-            extract("--shard", shard)
+            extract("--shard", shard, command=run_unless_all_are_cut)
         run("cache", "merge")
         self.check_files("videos")
 

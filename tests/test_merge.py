@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from colours import STORE, decode_in_process, extract, read_numbers, read_rows, write_clip, write_clips
+from colours import BACKBONE, STORE, decode_in_process, extract, read_numbers, read_rows, write_clip, write_clips
 from support import run, snapshot
 
 from gil.cache_format.reader import Store
@@ -71,6 +71,26 @@ def test_files_that_swapped_names_in_another_cache_count_once():
     assert read_numbers() == [0, 1, 2, 3]
 
 
+def test_a_clip_that_is_renamed_while_a_broken_file_takes_its_name_counts_once():
+    extract()
+    Path("videos/jump/0.y4m").rename("videos/run/moved.y4m")
+    Path("videos/run/3.y4m").rename("videos/jump/moved.y4m")
+    for name in ("jump/0.y4m", "run/3.y4m"):
+        Path("videos", name).write_text("broken")
+    extract_in_shards()
+    run("cache", "merge")
+    assert list(read_rows()) == ["jump/1.y4m", "jump/moved.y4m", "run/2.y4m", "run/moved.y4m"]
+
+
+def test_shards_keep_a_clip_whose_name_another_clip_was_given():
+    extract()
+    Path("videos/jump/0.y4m").replace("videos/run/3.y4m")
+    Path("videos/jump/1.y4m").rename("videos/jump/0.y4m")
+    extract_in_shards()
+    run("cache", "merge")
+    assert read_numbers() == [0, 1, 2, 3]
+
+
 def test_leftover_shards_undo_nothing():
     extract_in_shards()
     run("cache", "merge")
@@ -83,6 +103,9 @@ def test_leftover_shards_undo_nothing():
     assert snapshot("cache") == before
     run("cache", "merge", "cache", "--cache", "copy")
     assert read_rows(Path("copy", *STORE.parts[1:])) == read_rows()
+    run("cache", "export", "all.npz")
+    run("cache", "import", "all.npz", "--dataset", "own", "--backbone", BACKBONE, "--overwrite")
+    run("cache", "merge")
     assert read_rows() == {"run/0.y4m": ("run", 0), "run/2.y4m": ("run", 20), "run/3.y4m": ("run", 3)}
 
 

@@ -70,11 +70,12 @@ def test_a_class_with_nothing_to_train_on_is_left_out_and_named():
         assert "marked test" in refusal("train", *arguments)
 
 
-def test_a_pretraining_set_keeps_its_test_clips_back():
+@pytest.mark.parametrize(("subsets", "used"), [(DIVIDED * 8, 9 * 8), (["test"] * 120, 120)])
+def test_a_pretraining_set_keeps_its_test_clips_back_if_it_has_others(subsets, used):
     load()
-    make_store("base", **make_vectors(seed=1, prefix="other"), subset=DIVIDED * 8)
+    make_store("base", **make_vectors(seed=1, prefix="other"), subset=subsets)
     (data,) = train("--pretrain", "base", "--keep-overlap", "--seeds", 1)[0]["data"]
-    assert data["pretraining"]["clips"] == 9 * 8
+    assert data["pretraining"]["clips"] == used
 
 
 WINDOWS = [f"{row // 5}.mp4#t={row % 5},{row % 5 + 2}" for row in range(120)]

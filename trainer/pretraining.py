@@ -28,6 +28,8 @@ class Pretraining:
         dropped = [] if keep_overlap else overlapping_classes(dataset, target)
         of_dropped = np.isin(dataset.classes, dropped)[dataset.labels]
         is_reserved = np.isin(dataset.subsets, (schema.TEST, schema.UNUSED))
+        if is_reserved.all():  # such as Kinetics' `val` alone, which is there for nothing else
+            is_reserved[:] = False
         rows = np.flatnonzero(~of_dropped & ~is_reserved & ~_shows_footage_of(dataset, target))
         return cls(dataset, rows, dropped, int(is_reserved.sum()))
 

@@ -187,3 +187,14 @@ def test_a_cache_and_a_model_of_format_1_open():
     store_classes(vectors, 5, 8)
     run("train", "--continue-from", FIXTURES / "format-1/model", "--out", "out")
     assert accuracy("out", vectors)[1] > 0.95
+
+
+def test_a_cache_and_a_taught_model_of_0_2_0_open():
+    """The model learned the cache, which has the last five classes of `make_vectors()`, and then the rest."""
+    folder = FIXTURES / "format-1/release-0.2.0"
+    clips, model = open_cache(folder / "cache"), load_model(folder / "model")
+    clips.store.verify()
+    np.testing.assert_allclose(clips.features, make_vectors()["features"][45:], atol=1e-6)
+    assert model.classes == [f"class0{number}" for number in (3, 4, 5, 6, 7, 0, 1, 2)]
+    scores = model.classifier.scores(torch.nn.functional.normalize(torch.tensor(clips.features)))
+    np.testing.assert_allclose(scores, np.load(folder / "scores.npy"), atol=1e-3)

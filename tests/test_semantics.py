@@ -192,8 +192,9 @@ def test_a_source_outlives_changes_to_the_clips(videos, weights):
     run("cache", "add-semantics", "table.npz")
     shutil.rmtree(videos / "sit")
     write_video(videos / "hop/1.mp4", seed=50)
-    run("extract", *options)
-    assert Store(Path("cache/xclip-b32/own.zarr")).read_text("table").vectors.sum(1).tolist() == [0, 1, 1, 1]
+    for more, sums in (([], [0, 1, 1, 1, 1]), (["--prune"], [0, 1, 1, 1])):
+        run("extract", *options, *more)
+        assert Store(Path("cache/xclip-b32/own.zarr")).read_text("table").vectors.sum(1).tolist() == sums
     assert "table lacks hop" in refusal("train", "--semantics", "table")
     run("cache", "add-semantics", "table.npz")
     assert "semantic source: table" in run("train", "--semantics", "table", "--seeds", 1)

@@ -66,7 +66,7 @@ def _merge_parts(parts: list[Part], writer: Writer) -> Merged:
     if joined.unfinished:
         raise CacheError(
             f"No part has finished {len(joined.unfinished)} clips of {first} ({some_of(joined.unfinished, 3)}). "
-            "Run the missing shards to their end, or delete the shards that are left over; then merge."
+            "Run the missing shards or extractions to their end, or delete shards that are left over; then merge."
         )
     table = joined.table
     table["label"][:] = unify_spellings(table["label"], first.classes if has_target else ())

@@ -45,7 +45,7 @@ class Joined:
     table: Table
     owners: Rows  # for each row, the number of the part that has its vectors
     rows: Rows  # and its place there
-    unfinished: list[str]  # clips that are pending wherever they are listed
+    unfinished: list[str]  # clips that are pending, and that no part supplies
     retired: frozenset[str]
     namesakes: list[str]  # new ids of videos whose own belong to others
     disputed: list[str]  # clips that another cache labels otherwise
@@ -70,6 +70,7 @@ class _Joiner:
         self._overruled: list[_Row] = []  # failures that came later than a vector under their id
         self._pending: set[str] = set()
         self._settled: set[str] = set()
+        self._awaited: set[str] = set()  # pending in a whole cache, which a shard's leftovers do not make up for
         self._retired: set[str] = set()
         self._disputed: list[str] = []
 
@@ -91,6 +92,7 @@ class _Joiner:
         self._settled.update(clips)
         self._pending.update(pending)
         if not part.is_shard:
+            self._awaited.update(pending)
             self._retired |= part.history.retired
 
     def finish(self) -> Joined:
@@ -109,7 +111,7 @@ class _Joiner:
         table = schema.take_rows(schema.join_tables(*self._tables), starts[owners] + places)
         table["away"][table["clip"] != schema.create_column("clip", clips)] = 1
         table["clip"][:] = clips
-        unfinished = sorted(self._pending - self._settled)
+        unfinished = sorted((self._pending - self._settled) | self._awaited.difference(clips))
         retired = frozenset(self._retired.difference(table["checksum"].tolist()))
         return Joined(table, owners, table.pop("row"), unfinished, retired, namesakes, self._disputed)
 

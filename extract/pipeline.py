@@ -82,7 +82,7 @@ def extract(
         ]
         chosen = _choose_clips(listing, updates, settings.max_per_class)
         for update in updates:
-            update.make_plan(chosen, settings.prune, settings.machine)
+            update.make_plan(chosen, settings.prune, settings.machine, note)
         wanted: dict[str, dict[int, int]] = {}  # clip -> `Task.rows`
         for number, update in enumerate(updates):
             for row in update.list_pending(*settings.shard or ()).tolist():

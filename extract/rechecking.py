@@ -1,6 +1,6 @@
 """The look at a file that comes before its finished vector is given up."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
@@ -30,7 +30,9 @@ class Verdict:
     error: str = ""  # why no new vector can be made
 
 
-def recheck(doubts: Iterable[Doubt], preprocessing: Preprocessing, machine: Machine) -> list[Verdict]:
+def recheck(
+    doubts: Iterable[Doubt], preprocessing: Preprocessing, machine: Machine, note: Callable[[str], None]
+) -> list[Verdict]:
     pool = DecoderPool(machine.clip_timeout)
 
     def judge(doubt: Doubt) -> Verdict:
@@ -45,6 +47,8 @@ def recheck(doubts: Iterable[Doubt], preprocessing: Preprocessing, machine: Mach
     doubts = iter(doubts)
     with ThreadPoolExecutor(machine.workers or count_workers()) as threads, closing(pool):
         while batch := list(islice(doubts, _AT_ONCE)):
+            if len(verdicts) == _AT_ONCE:  # there are enough to take a while
+                note("Checking the files that have changed, or that an earlier version of GIL read.")
             verdicts += threads.map(judge, batch)
     return verdicts
 

@@ -45,13 +45,13 @@ class StoreUpdate:
         rows = self._matches.rows
         return self._inventory.table["clip"][(rows >= 0) & (self._old.column("status")[rows] == schema.DONE)].tolist()
 
-    def make_plan(self, chosen: Mask, prune: bool, machine: Machine) -> None:
+    def make_plan(self, chosen: Mask, prune: bool, machine: Machine, note: Callable[[str], None]) -> None:
         if not self._old:
             self.plan = plan_new_store(self._inventory, chosen)
             return
         if self._is_damaged and not prune:
             require_mendable(self._inventory, self._old, self._matches)
-        look_again = partial(recheck, preprocessing=self.model.backbone.preprocessing, machine=machine)
+        look_again = partial(recheck, preprocessing=self.model.backbone.preprocessing, machine=machine, note=note)
         self.plan = plan_update(self._inventory, chosen, self._old, self._matches, prune, look_again)
 
     def list_pending(self, shard: int = 0, shards: int = 1) -> Rows:

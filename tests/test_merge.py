@@ -6,9 +6,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 from colours import BACKBONE, STORE, decode_in_process, extract, read_numbers, read_rows, write_clip, write_clips
-from support import run, snapshot
+from support import refusal, run, snapshot
 
 from gil.cache_format.reader import Store
+from gil.extract.saving import Saver
 
 
 @pytest.fixture(autouse=True)
@@ -89,6 +90,16 @@ def test_shards_keep_a_clip_whose_name_another_clip_was_given():
     extract_in_shards()
     run("cache", "merge")
     assert read_numbers() == [0, 1, 2, 3]
+
+
+def test_leftover_shards_do_not_hide_that_a_store_is_unfinished(monkeypatch):
+    extract_in_shards()
+    run("cache", "merge")
+    write_clip("videos/run/2.y4m", 20)
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(Saver, "add", lambda *_: 1 / 0)
+        extract()
+    assert "No part has finished 1 clips" in refusal("cache", "merge")
 
 
 def test_leftover_shards_undo_nothing():

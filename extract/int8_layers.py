@@ -24,6 +24,8 @@ from gil.extract.pretrained import Pretrained
 Calibration = dict[str, Tensor]  # layer name -> [2, inputs]: each input channel's mean and magnitude
 _OUTLIERS = 24
 _HUGE = 40  # an ordinary channel has a magnitude below 10
+# Layers that stay in fp32. SigLIP's first block, in int8, took plain title cards to cosine 0.985.
+_UNCALIBRATED = {"siglip2-b16": ("encoder.layers.0.",)}
 _SHIPPED = Path(__file__).parent / "calibration"
 
 
@@ -35,7 +37,7 @@ def create_int8_engine(calibration: Calibration) -> Engine:
     floats = create_float_engine()
 
     def create_layer(spec: LayerSpec) -> Layer:
-        if spec.bulk and spec.name not in sensitive:
+        if spec.name in calibration and spec.name not in sensitive:
             return Int8Layer(spec, *calibration[spec.name])
         return floats.create_layer(spec)
 
@@ -100,7 +102,8 @@ def load_calibration(backbone: str, weights_sha256: str) -> Calibration | None:
     with np.load(file) as arrays:
         if arrays["weights_sha256"] != weights_sha256:
             return None
-        return {name: torch.tensor(arrays[name]).float() for name in arrays if name != "weights_sha256"}
+        others = ("weights_sha256", *_UNCALIBRATED.get(backbone, ()))
+        return {name: torch.tensor(arrays[name]).float() for name in arrays if not name.startswith(others)}
 
 
 def save_calibration(file: Path, calibration: Calibration, weights_sha256: str) -> None:

@@ -57,6 +57,8 @@ def test_footage_unlike_the_calibration_clips(name):
     for text, paper, ink in (
         ("Hello world\nslide 2", "white", "black"),
         ("How to\njuggle", "blue", "yellow"),
+        ("THE END", "red", "white"),
+        ("Subscribe!", "blue", "yellow"),
         ("", "black", "black"),
     ):
         ImageDraw.Draw(card := Image.new("RGB", (224, 224), paper)).text((10, 90), text, fill=ink, font_size=30)

@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 from colours import BACKBONE, STORE, checksum_of, decode_in_process, extract, read_numbers, read_rows, write_clip
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 from support import COMMANDS, run
@@ -155,5 +155,5 @@ def test_any_history(monkeypatch, tmp_path):
     examples = int(os.environ.get("GIL_TEST_HISTORIES", 10))
     # Shrinking a history would take many minutes.
     run_state_machine_as_test(
-        User, settings=settings(max_examples=examples, stateful_step_count=20, phases=["generate"])
+        User, settings=settings(max_examples=examples, stateful_step_count=20, phases=[Phase.generate])
     )

@@ -132,7 +132,7 @@ def write_strays(folder):
         (folder / name).write_bytes(content)
     pictures = [Image.fromarray(np.full((48, 64, 3), shade, np.uint8)) for shade in (0, 99, 200)]
     for name in ("moving.gif", "take1.png", "take2.png"):
-        pictures[0].save(folder / name, save_all=True, append_images=pictures[1:])
+        pictures[0].save(folder / name, save_all=True, append_images=pictures[1:], duration=100)
     pictures[0].save(folder / "cover.jpg")
     pictures[0].save(folder / "still.gif")
     np.save(folder / "a.npy", np.zeros(9))

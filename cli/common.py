@@ -3,6 +3,7 @@
 import atexit
 import gc
 import os
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -77,7 +78,12 @@ def create_app(summary: str | None = None) -> typer.Typer:
 def spare_garbage_collection() -> None:
     """Importing torch makes very many lasting objects. Collecting among them, then and at exit, takes a second."""
     gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_collection)
+
+
+def _skip_last_collection() -> None:
+    if "triton" not in sys.modules:  # which torch's optimisers import, and which would report its objects as leaks
+        gc.freeze()
 
 
 def prepare_for_training() -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from gil.cache_format.errors import InputError
 from gil.cache_format.names import some_of
-from gil.extract.file_kinds import Kind, kind_by_head, kind_of
+from gil.extract.file_kinds import HEAD_BYTES, Kind, kind_by_head, kind_of
 from gil.extract.frame_folders import PICTURE_SUFFIX, is_flow_folder, split_series
 from gil.extract.listing import check_clip_count, count_left_out
 
@@ -30,7 +30,6 @@ _SURE_VIDEO, _USUAL_VIDEO, _PICTURE, _ARCHIVE, _TABLE = (
     )
 )
 _PLAIN_PICTURE = re.compile(rb"\xff\xd8\xff|\x89PNG(?!.*acTL)|RIFF....WEBP(?!.*ANIM)|BM|II\*\0|MM\0\*", re.DOTALL)
-_HEAD_BYTES = 4096
 _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
 _THUMBNAILS = re.compile(r"thumb(?!s?[\W_]*(up|down))", re.IGNORECASE)
 
@@ -67,10 +66,6 @@ class FolderContents:
     @property
     def texts(self) -> list[str]:
         return sorted(self._others[_TEXTS])
-
-    @property
-    def archives(self) -> list[str]:
-        return sorted(self._others[_ARCHIVES])
 
     def count_others(self, used: Collection[str] = ()) -> list[str]:
         """A line for each kind of thing that is no clip, and is not among those `used`."""
@@ -153,7 +148,7 @@ def _find_kind(file: Path) -> Kind:
     is_usual_video = bool(_USUAL_VIDEO.search(file.name))
     try:
         with file.open("rb") as stream:
-            head = stream.read(_HEAD_BYTES)
+            head = stream.read(HEAD_BYTES)
     except OSError:
         head = b""
     if _PICTURE.search(file.name) and (not head or _PLAIN_PICTURE.match(head)):

@@ -2,13 +2,9 @@
 
 import csv
 import math
-import statistics
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-
-from scipy.stats import t as student
 
 from gil.bench.tables.cells import Cell
 from gil.bench.tables.experiments import Claim, Experiment, Measure
@@ -17,6 +13,7 @@ from gil.cache_format import schema
 from gil.cache_format.names import class_key
 from gil.trainer.learning.method import Skill
 from gil.trainer.methods.registry import REFERENCES
+from gil.trainer.output.difference import Difference
 from gil.trainer.protocols.protocol import Json
 
 Read = Callable[[Cell, str], list[Json]]  # a cell's splits in one protocol
@@ -24,28 +21,6 @@ Read = Callable[[Cell, str], list[Json]]  # a cell's splits in one protocol
 # Clips in the whole datasets. ER's test sets have lost videos over the years, so Kinetics-600 has no number.
 _WHOLE = {"ucf101": 13_320, "hmdb51": 6766, "cub": 11_788, "awa1": 30_475, "awa2": 37_322, "sun": 14_340}
 _PUBLISHED_ON = (*_WHOLE, "kinetics600")
-
-
-@dataclass(frozen=True)
-class Difference:
-    mean: float
-    margin: float | None  # half the 95% interval; None from a single split
-
-    @classmethod
-    def between(cls, ours: Sequence[float], theirs: Sequence[float], overlap: float = 1.0) -> "Difference":
-        """Nadeau and Bengio's corrected resampled t-test. `overlap` is the size of a test side over a training side.
-
-        Halves of one set of classes are not independent, so more splits cannot shrink the interval to nothing.
-        """
-        gaps = [first - second for first, second in zip(ours, theirs, strict=True)]
-        if len(gaps) < 2:
-            return cls(gaps[0], None)
-        error = statistics.stdev(gaps) * math.sqrt(1 / len(gaps) + overlap)
-        return cls(statistics.fmean(gaps), float(student.ppf(0.975, len(gaps) - 1)) * error)
-
-    def __str__(self) -> str:
-        interval = "" if self.margin is None else f" [{self.mean - self.margin:+.1f}, {self.mean + self.margin:+.1f}]"
-        return f"{self.mean:+.1f}{interval}"
 
 
 def give_verdict(differences: Sequence[Difference]) -> str:

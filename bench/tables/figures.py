@@ -6,9 +6,10 @@ from collections.abc import Iterator
 import numpy as np
 from matplotlib.figure import Figure
 
-from gil.bench.tables.comparing import Difference, Read, give_verdict
+from gil.bench.tables.comparing import Read, give_verdict
 from gil.bench.tables.embedding import Embedding
 from gil.bench.tables.layout import Layout, Panel
+from gil.trainer.output.difference import Difference
 from gil.trainer.protocols.zero_shot import Increments
 
 _COLUMNS = 3

@@ -12,11 +12,12 @@ from pathlib import Path
 from matplotlib import rc_context
 
 from gil.bench.tables import figures
-from gil.bench.tables.comparing import Difference, Read, find_published, judge
+from gil.bench.tables.comparing import Read, find_published, judge
 from gil.bench.tables.experiments import Experiment
 from gil.bench.tables.layout import Layout, Panel, TablesOptions
 from gil.cache_format.files import write_text, written_aside
 from gil.cache_format.names import as_cell
+from gil.trainer.output.difference import Difference
 from gil.trainer.output.report import render_page
 from gil.trainer.output.summary import describe_data, format_metric, list_remarks
 from gil.trainer.protocols.metrics import summarise

@@ -17,18 +17,24 @@ from gil.predict.recogniser import Place, Prediction, Recogniser
 from gil.predict.search import Match
 from gil.predict.search import search as _search
 from gil.predict.windows import Segment
+from gil.trainer.data.dataset import Examples
+from gil.trainer.learning.classifier import Classifier
+from gil.trainer.methods.own.own_learner import OwnLearner
 from gil.trainer.options import TrainSettings, list_values
 from gil.trainer.run import Run
 from gil.trainer.run import train as run_training
 from gil.trainer.teach import continue_training
 
 __all__ = [
+    "Classifier",
     "Clips",
+    "Examples",
     "ExtractSettings",
     "Extraction",
     "GilError",
     "Machine",
     "Match",
+    "OwnLearner",
     "Prediction",
     "Recogniser",
     "Run",

@@ -9,10 +9,18 @@ from gil.trainer.data.holdout import rehearse_generalised
 from gil.trainer.data.target import Target
 from gil.trainer.learning.learner import Learner, seeded
 from gil.trainer.learning.method import Trainer
-from gil.trainer.model_file import Model
+from gil.trainer.methods.own.adapter import UnsavableError
+from gil.trainer.model_file import Model, NoModel
 
 
-def fit_model(target: Target, trainer: Trainer) -> Model:
+def fit_model(target: Target, trainer: Trainer) -> Model | NoModel:
+    try:
+        return _fit_model(target, trainer)
+    except UnsavableError as error:
+        return NoModel(str(error))
+
+
+def _fit_model(target: Target, trainer: Trainer) -> Model:
     store, method = target.dataset.store, trainer.method
     about = {
         "method": method.name,

@@ -1,6 +1,7 @@
 """A trained model on disk: model.safetensors and model.json. Nothing is pickled."""
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ from gil.trainer.model_check import find_disagreement, list_facts
 
 MODEL_FORMAT = 1
 _RECORD, _TENSORS = MODEL_FILES = "model.json", "model.safetensors"
+_NO_MODEL = "no_model"
 _FACTS = "gil_facts"  # among the metadata of the tensors
 
 
@@ -62,7 +64,19 @@ class Model:
         raise InputError(f"The vectors of {where} {fault}. Use the model's own backbone, weights and views.")
 
 
-def save_model(model: Model, folder: Path) -> None:
+@dataclass(frozen=True)
+class NoModel:
+    """It is saved in a model's place, so that a rerun fits nothing, and no earlier run's weights stay there."""
+
+    reason: str
+
+
+def save_model(model: Model | NoModel, folder: Path) -> None:
+    if isinstance(model, NoModel):
+        with written_aside(folder / _TENSORS) as draft:
+            draft.write_bytes(save({}))
+        write_text(folder / _RECORD, json.dumps({_NO_MODEL: model.reason}) + "\n")
+        return
     classifier = model.classifier
     tensors = {"anchors": classifier.anchors}
     if model.places is not None:
@@ -84,9 +98,17 @@ def is_saved(folder: Path) -> bool:
     return all((folder / name).exists() for name in MODEL_FILES)
 
 
+def explain_absence(folder: Path) -> str:
+    """The reason of a `NoModel`; else empty."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        return json.loads((folder / _RECORD).read_bytes())[_NO_MODEL]
+    return ""
+
+
 def find_model(place: Path) -> Path:
     """A model's folder, from that or from the folder of a run that holds only one."""
     found = sorted(file.parent for file in place.glob("models/*/*/*/model.json"))
+    found = [folder for folder in found if not explain_absence(folder)] or found[:1]
     if len(found) > 1:
         raise InputError(f"{place} holds several models. Give one of: {some_of(map(str, found), 10)}.")
     if not found and not (place / "model.json").is_file():
@@ -95,6 +117,8 @@ def find_model(place: Path) -> Path:
 
 
 def load_model(folder: Path) -> Model:
+    if reason := explain_absence(folder):
+        raise InputError(f"There is no model in {folder}. {reason}")
     try:
         record = json.loads((folder / _RECORD).read_bytes())
         if record["gil_model_format"] != MODEL_FORMAT:

@@ -12,6 +12,7 @@ import numpy as np
 from gil.cache_format.files import written_aside
 from gil.trainer.jobs.fingerprints import Fingerprints
 from gil.trainer.jobs.job import Assignment
+from gil.trainer.methods.own.naming import as_file_name, is_own_file_name
 from gil.trainer.methods.registry import METHODS
 from gil.trainer.protocols.metrics import Predictions
 from gil.trainer.protocols.protocol import Trial
@@ -21,14 +22,14 @@ _NAME = re.compile(r"(.+)-([0-9a-f]{64}|\d+)\.npz")  # 0.2.0 numbered them
 
 
 def place_trial(assignment: Assignment, fingerprints: Fingerprints) -> Path:
-    store = assignment.protocol.dataset.store
-    return Path(store.backbone, store.dataset, f"{assignment.method.name}-{fingerprints.of_trial(assignment)}.npz")
+    store, method = assignment.protocol.dataset.store, as_file_name(assignment.method.name)
+    return Path(store.backbone, store.dataset, f"{method}-{fingerprints.of_trial(assignment)}.npz")
 
 
 def list_trial_files(folder: Path) -> Iterator[tuple[Path, str]]:
-    """Each with its method's name."""
+    """Each with its method's name, as files spell it."""
     for file in folder.glob("*/*/*.npz"):
-        if (match := _NAME.fullmatch(file.name)) and match[1] in METHODS:
+        if (match := _NAME.fullmatch(file.name)) and (match[1] in METHODS or is_own_file_name(match[1])):
             yield file, match[1]
 
 

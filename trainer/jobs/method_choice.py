@@ -19,7 +19,10 @@ def choose_methods(options: TrainSettings, protocols: list[type[Protocol]]) -> l
     references = [method for method in REFERENCES if any(each.needs in method.skills for each in protocols)]
     asked = dict.fromkeys(get_method(name) for name in options.methods or [DEFAULT_METHOD.name])
     methods = [method for method in asked if method not in references]
+    spellings: dict[str, str] = {}
     for method in methods:
+        if (other := spellings.setdefault(method.name.casefold(), method.name)) != method.name:
+            raise InputError(f"{other} and {method.name} would share their files on some systems. Rename one.")
         if lacking := [each.name for each in protocols if each.needs not in method.skills]:
             possible = [name for name, each in PROTOCOLS.items() if each.needs in method.skills]
             raise InputError(

@@ -3,6 +3,8 @@
 from gil.cache_format.errors import InputError
 from gil.trainer.learning.method import Method
 from gil.trainer.methods import gil
+from gil.trainer.methods.own.naming import is_own_method
+from gil.trainer.methods.own.own_method import load_own_method
 from gil.trainer.methods.references import linear_probe, nearest_text, tip_adapter, xclip_classifier
 from gil.trainer.methods.rivals import grczsl, main, od, tf_gczsl, wgan
 
@@ -30,6 +32,11 @@ DEFAULT_METHOD = gil.GIL
 
 
 def get_method(name: str) -> Method:
+    """`module:function` imports that module, so the name must come from the user, and never from a stored file."""
+    if is_own_method(name):
+        return load_own_method(name)
     if name.lower() not in METHODS:
-        raise InputError(f"There is no method {name!r}. Choose from: {', '.join(METHODS)}.")
+        raise InputError(
+            f"There is no method {name!r}. Choose from: {', '.join(METHODS)}; or name your own as MODULE:FUNCTION."
+        )
     return METHODS[name.lower()]

@@ -12,7 +12,8 @@ from typing import Any
 from gil.cache_format.errors import InputError
 from gil.cache_format.files import write_text, written_aside
 from gil.trainer.jobs.finished import FINISHED, list_trial_files
-from gil.trainer.model_file import MODEL_FILES
+from gil.trainer.methods.own.naming import as_file_name
+from gil.trainer.model_file import MODEL_FILES, explain_absence
 
 _MARKER, _RESULTS = "fingerprint.txt", "results.json"
 _READABLE = (_RESULTS, "predictions.csv", "seconds.json", "report.html")
@@ -27,6 +28,7 @@ class RunFolder:
 
     def __init__(self, subject: str, fingerprint: str, files: set[Path], out: Path | None, overwrite: bool) -> None:
         """`files` are all that the run will write, from the folder."""
+        subject = subject.replace(":", ".")  # of a researcher's own method
         self.path = self.draft = out or Path("runs", f"{subject}-{fingerprint[:10]}")
         self._files = files
         _move_in(self.path)
@@ -63,6 +65,10 @@ class RunFolder:
             writer.writerows(rows)
 
     def finish(self, results: dict[str, Any]) -> None:
+        """A method that turned out to leave no model is noted in `results`."""
+        for store in results["data"]:
+            models = (self.draft / place_model(store["backbone"], store["dataset"], name) for name in store["methods"])
+            store["notes"] = [*store["notes"], *filter(None, map(explain_absence, models))]
         self.write_json(_RESULTS, results)
         if self.draft == self.path:
             return
@@ -77,7 +83,7 @@ class RunFolder:
 
 
 def place_model(backbone: str, dataset: str, method: str) -> Path:
-    return Path("models", backbone, dataset, method)
+    return Path("models", backbone, dataset, as_file_name(method))
 
 
 def list_run_files(data: list[dict[str, Any]]) -> set[Path]:

@@ -25,6 +25,11 @@ with Path(__file__).with_name("published_files.csv").open(encoding="utf-8", newl
 SPLIT_SETS = {"xu": ("ucf101", "hmdb51"), "truze": ("ucf101", "hmdb51"), "er": ("kinetics600",)}
 _PUBLIC = ("ucf101", "hmdb51", "kinetics400", "kinetics600")
 TEXT_SETS = {"er": _PUBLIC, "stories": _PUBLIC, "word2vec": ("ucf101", "hmdb51")}
+# ViFi-CLIP's repository has the official test lists' clips, and its own lists of shots and of base and novel classes.
+OFFICIAL_LISTS = ("ucf101", "hmdb51")
+BASE_TO_NOVEL = (*OFFICIAL_LISTS, "kinetics400")
+LISTS = (1, 2, 3)  # the numbers of the test lists, and of the lists of base clips
+SHOTS = (2, 4, 8, 16)
 
 
 def read_splits(name: str, dataset: str, local: Path | None = None) -> list[NamedSplit]:
@@ -40,6 +45,28 @@ def read_splits(name: str, dataset: str, local: Path | None = None) -> list[Name
     classes = np.array(respell((entry["word"] for entry in _read_json("er-kinetics", local)), dataset))
     pairs = zip(_read_json("er-seen", local), _read_json("er-unseen", local), strict=True)
     return [{"seen": classes[seen].tolist(), "unseen": classes[unseen].tolist()} for seen, unseen in pairs]
+
+
+def read_clip_list(dataset: str, kind: str, local: Path | None = None) -> list[str]:
+    """The files in one of ViFi-CLIP's lists, such as `test2`, `shots4`, `base-train1` or `novel-test`."""
+    lines = _fetch(f"{dataset}-{kind}", local).read_text(encoding="utf-8").splitlines()
+    return [line.rsplit(maxsplit=1)[0] for line in lines]  # each ends in its class's number
+
+
+def read_base_and_novel(dataset: str, local: Path | None = None) -> NamedSplit:
+    """ViFi-CLIP's base classes as the seen ones, and its novel classes as the unseen."""
+    split = {}
+    for side, theirs in (("seen", "base"), ("unseen", "novel")):
+        lines = _fetch(f"{dataset}-{theirs}-classes", local).read_text(encoding="utf-8").splitlines()
+        split[side] = respell((row["name"] for row in csv.DictReader(lines)), dataset)
+    return split
+
+
+def read_er_test_clips(local: Path | None = None) -> list[list[str]]:
+    """The files that ER tests in each of its splits."""
+    clips = [json.loads(line) for line in _fetch("er-test-clips", local).read_bytes().splitlines()]
+    splits = map(set, _read_json("er-unseen", local))
+    return [[clip["videoname"] for clip in clips if clip["label"] in unseen] for unseen in splits]
 
 
 def read_texts(name: str, dataset: str, local: Path | None = None) -> dict[str, list[str]]:

@@ -16,6 +16,7 @@ _EXAMPLES = (
     "gil-train --sample",
     "gil-train --dataset mine --out run",
     "gil-train --sample --setting few-shot --shots 4",
+    "gil-train --dataset ucf101 --splits official --setting zsl --setting few-shot",
     "gil-train --continue-from run --dataset more --out taught",
 )
 
@@ -40,7 +41,7 @@ def main(
         list[str] | None,
         option(
             _TESTS,
-            "Such as zsl, gzsl, few-shot or continual-fixed; a wrong name lists them all. Repeatable.",
+            "Such as zsl, gzsl, few-shot, base-to-novel or continual-fixed; a wrong name lists them all. Repeatable.",
             "--setting",
             show_default="zsl, gzsl",
         ),
@@ -52,7 +53,11 @@ def main(
     first_seed: Annotated[int, option(SPLITS, "The seed of the first random split.", min=0, max=10**9)] = 0,
     method: Annotated[
         list[str] | None,
-        option(METHOD, "Such as gil, gil-paper or main; a wrong name lists them all. Repeatable.", show_default="gil"),
+        option(
+            METHOD,
+            "Such as gil, gil-paper, main, or your own as my_module:create; a wrong name lists them all. Repeatable.",
+            show_default="gil",
+        ),
     ] = None,
     changes: usage.ChangesOption = None,
     config: Annotated[Path | None, option(METHOD, "A TOML file of parameters. --set wins over it.")] = None,
@@ -99,7 +104,7 @@ def main(
         for table in summary.list_tables(run.results, data):
             common.say(table.title)
             common.print_table(table.header, table.rows)
-        common.say("\n".join(summary.list_remarks(data)))
+        common.say("\n".join([*summary.list_published_remarks(run.results, data), *summary.list_remarks(data)]))
     common.say(f"\nResults, predictions, models and report.html are in {run.folder}")
 
 

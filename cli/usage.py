@@ -57,7 +57,7 @@ VideosOption = Annotated[
 ]
 BackboneOption = Annotated[str, option(COMMON, "One of `gil-extract --list-backbones`.")]
 SplitsOption = Annotated[
-    str | None, option(SPLITS, "xu, truze, er, proposed, all, or a JSON file.", show_default="random halves")
+    str | None, option(SPLITS, "xu, truze, er, official, proposed, all, or a JSON file.", show_default="random halves")
 ]
 SeedsOption = Annotated[int, option(SPLITS, "How many splits to score on.", min=1, max=1000)]
 ChangesOption = Annotated[

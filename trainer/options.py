@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
+from gil.cache_format import published
+
 Value = TypeVar("Value", str, int)
 
 
@@ -21,7 +23,7 @@ class TrainSettings:
     backbone: str | Sequence[str] | None = None
     methods: tuple[str, ...] = ()  # gil if none
     settings: tuple[str, ...] = ()  # the protocols, as `--setting` names them; zsl and gzsl if none
-    splits: str | None = None  # a file, xu, truze, er, all or proposed; seeded halves if not given
+    splits: str | None = None  # a file, xu, truze, er, official, all or proposed; seeded halves if not given
     seeds: int = 10
     first_seed: int = 0
     shots: int | Sequence[int] | None = None
@@ -39,3 +41,15 @@ class TrainSettings:
     @property
     def protocols(self) -> list[str]:
         return list(dict.fromkeys(name.lower() for name in self.settings))
+
+    @property
+    def split_name(self) -> str:
+        """`splits` as the names of the known sets are spelled; empty if not given."""
+        return (self.splits or "").lower()
+
+    @property
+    def shot_counts(self) -> list[int]:
+        """Few-shot on the official lists has the published ones as its default."""
+        if not list_values(self.shots) and self.split_name == "official" and "few-shot" in self.protocols:
+            return list(published.SHOTS)
+        return list_values(self.shots)

@@ -17,7 +17,9 @@ from gil.trainer.learning.method import Method, Trainer
 from gil.trainer.learning.networks import choose_device
 from gil.trainer.model_file import is_saved, save_model
 from gil.trainer.options import TrainSettings
+from gil.trainer.output.leads import list_compared_entries
 from gil.trainer.output.method_results import MethodResults
+from gil.trainer.output.published_figures import list_published
 from gil.trainer.output.report import write_report
 from gil.trainer.output.run_folder import RunFolder, list_run_files, place_model
 from gil.trainer.protocols.protocol import Json
@@ -62,7 +64,9 @@ def _train_on(options: TrainSettings, progress: Progress, device: str) -> Run:
     _do_what_is_left([job.target for job in jobs], fits, unsaved, finished, progress)
 
     of_methods = [MethodResults(job, method, finished) for job, method in pairs]
-    results = describe_results([entry for each in of_methods for entry in each.list_entries()], data)
+    of_jobs = [[each for each in of_methods if each.job is job] for job in jobs]
+    results = describe_results([entry for of_job in of_jobs for entry in list_compared_entries(of_job)], data)
+    results["published"] = [entry for job in jobs for entry in list_published(job)]
     folder.write_predictions(row for each in of_methods for row in each.list_predictions())
     # Apart from the results, which are the same on every run.
     folder.write_json("seconds.json", [each.describe_seconds() for each in of_methods])

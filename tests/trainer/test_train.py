@@ -42,6 +42,7 @@ def test_the_labels_of_tested_unseen_clips_change_no_prediction():
     make_store("kinetics400", **make_vectors(seed=1, prefix="other"))
     for settings, tested in (
         (["--setting", "zsl", "--setting", "gzsl", "--setting", "transductive"], np.arange(60, 120)),
+        (["--setting", "base-to-novel"], np.arange(60, 120)),
         (["--setting", "few-shot", "--shots", 2], np.array([row for row in range(60, 120) if row % 15 >= 9])),
     ):
         shuffled = vectors["label"].copy()

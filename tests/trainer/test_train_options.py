@@ -26,8 +26,9 @@ def test_each_number_of_shots_runs_as_it_would_alone():
         assert [row | {"setting": "few-shot"} for row in rows if row["setting"] == f"few-shot-k{shots}"] == (
             train(*FEW_SHOT, "--shots", shots)[1]
         )
-        assert all(f"Few-shot: {shots} labelled" in text for text in (printed, page.read_text()))
+        assert all(f"K = {shots}" in text for text in (printed, page.read_text()))
         assert f"by class in few-shot-k{shots}" in page.read_text()
+    assert printed.count("Few-shot") == page.read_text().count("Accuracy over the number of shots") == 1
 
 
 def test_each_backbone_and_dataset_runs():

@@ -43,6 +43,19 @@ def cut_classes(dataset: Dataset, classes: Indices) -> Cut:
     return Cut(np.union1d(rows[is_train], train), np.union1d(rows[is_test], test), official=True)
 
 
+def cut_by_lists(dataset: Dataset, classes: Indices, tested: Rows, listed: Rows) -> Cut:
+    """Where published lists name the `tested` clips, and some `listed` ones to train on. Other clips may train too.
+
+    A clip of neither list trains if it is marked `train`. In a class with no such clip, the unmarked ones train,
+    unless their group is tested.
+    """
+    rows = np.flatnonzero(np.isin(dataset.labels, classes))
+    labels, subsets, is_tested = dataset.labels[rows], dataset.subsets[rows], np.isin(rows, tested)
+    is_spare = ~np.isin(labels, labels[subsets == TRAIN]) & ~np.isin(dataset.groups[rows], dataset.groups[tested])
+    is_train = ~is_tested & ((subsets == TRAIN) | ((subsets == "") & (is_spare | np.isin(rows, listed))))
+    return Cut(rows[is_train], rows[is_tested], official=True)
+
+
 def _hold_out_a_fifth(dataset: Dataset, rows: Rows) -> tuple[Rows, Rows]:
     held = hold_out_groups(dataset.labels[rows], dataset.groups[rows], seed=0)
     if not held.any():  # as when overlapping windows chain all the groups of a recording into one
@@ -70,9 +83,11 @@ def without_copies(dataset: Dataset, rows: Rows, tested: Rows) -> Rows:
     return rows[~np.isin(dataset.contents[rows], dataset.contents[tested])]
 
 
-def take_per_class(rows: Rows, labels: Indices, most: int, seed: int) -> Rows:
-    """Up to `most` of `rows` for each class, at random. A higher limit takes the same ones and more."""
+def take_per_class(rows: Rows, labels: Indices, most: int, seed: int, first: Rows | None = None) -> Rows:
+    """Up to `most` of `rows` for each class, at random after the `first`. A higher limit takes the same and more."""
     rows = np.random.RandomState(seed).permutation(rows)
+    if first is not None:
+        rows = rows[np.argsort(~np.isin(rows, first), kind="stable")]
     rows = rows[np.argsort(labels[rows], kind="stable")]
     return rows[np.arange(len(rows)) - np.searchsorted(labels[rows], labels[rows]) < most]
 

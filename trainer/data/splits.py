@@ -1,7 +1,7 @@
 """Which classes are seen and which unseen: seeded halves, or the splits of a file."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from gil.cache_format import schema
 from gil.cache_format.errors import InputError
 from gil.cache_format.files import parse_json
 from gil.cache_format.names import class_key, official_classes, some_of
+from gil.cache_format.schema import Rows
 from gil.trainer.data.dataset import Dataset, Indices
 
 _FEWEST_UNSEEN = 2  # with one, every method would score 100
@@ -23,6 +24,9 @@ class Split:
     seen: Indices  # positions in the dataset's classes, ascending
     unseen: Indices
     roles: NDArray[np.int8] | None = None  # of each clip, where a benchmark fixes them
+    tested: Rows | None = None  # the only clips to test, where a published list names them
+    shots: int | None = None  # the most clips of a seen class to train on
+    listed: Rows = field(default_factory=lambda: np.arange(0))  # those that a published list names as the shots
 
 
 def create_seeded_splits(dataset: Dataset, most: int, first_seed: int = 0) -> list[Split]:
@@ -63,7 +67,7 @@ def list_proposed_splits(dataset: Dataset, most: int) -> list[Split]:
 def read_split_file(file: Path, dataset: str) -> list[dict[str, list[str]]]:
     """One split or a list of them, or either under the dataset's name."""
     if not file.exists() or file.is_dir():
-        raise InputError(f"There is no splits file {file}. Give --splits xu, truze, er, all or a JSON file.")
+        raise InputError(f"There is no splits file {file}. Give --splits xu, truze, er, official, all or a JSON file.")
     content = parse_json(file.read_bytes(), file)
     if isinstance(content, dict):
         content = {class_key(key): value for key, value in content.items()}.get(class_key(dataset), content)

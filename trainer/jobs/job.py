@@ -8,7 +8,6 @@ from gil.cache_format import schema
 from gil.trainer.data.backbone_training import classes_in_backbone_training
 from gil.trainer.data.target import SplitClips, Splits, Target
 from gil.trainer.learning.method import Method, Trainer
-from gil.trainer.options import list_values
 from gil.trainer.protocols.protocol import Fit, Json, Protocol, Trial
 from gil.trainer.protocols.zero_shot import Increments
 
@@ -60,7 +59,7 @@ class Job:
         dataset = self.target.dataset
         pretraining = self.target.pretraining
         splits = self.protocols[0].splits
-        shots = list_values(self.target.options.shots)
+        shots = self.target.options.shot_counts
         described = {
             "dataset": dataset.store.dataset,
             "backbone": dataset.store.backbone,

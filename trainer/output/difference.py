@@ -5,13 +5,11 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from scipy.stats import t as student
-
 
 @dataclass(frozen=True)
 class Difference:
     mean: float
-    margin: float | None  # half the 95% interval; None from a single split
+    margin: float | None  # half the 95% interval; None where it cannot be told, as from a single split
 
     @classmethod
     def between(cls, ours: Sequence[float], theirs: Sequence[float], overlap: float = 1.0) -> "Difference":
@@ -23,8 +21,31 @@ class Difference:
         if len(gaps) < 2:
             return cls(gaps[0], None)
         error = statistics.stdev(gaps) * math.sqrt(1 / len(gaps) + overlap)
-        return cls(statistics.fmean(gaps), float(student.ppf(0.975, len(gaps) - 1)) * error)
+        return cls(statistics.fmean(gaps), _find_margin(error, len(gaps) - 1))
+
+    @classmethod
+    def on_same_clips(cls, ours: Sequence[float], theirs: Sequence[float], replicates: Sequence[float]) -> "Difference":
+        """For splits that all test the same clips, and differ at most in their shots: both are sources of chance.
+
+        The `replicates` are a jackknife's: the mean difference without each block of the clips in turn.
+        """
+        gaps = [first - second for first, second in zip(ours, theirs, strict=True)]
+        if not replicates:
+            return cls(statistics.fmean(gaps), None)
+        parts = [((len(replicates) - 1) * statistics.pvariance(replicates), len(replicates) - 1)]
+        if len(gaps) > 1:
+            parts.append((statistics.variance(gaps) / len(gaps), len(gaps) - 1))
+        if not (variance := sum(part for part, _ in parts)):
+            return cls(statistics.fmean(gaps), 0.0)
+        freedom = 1 / sum((part / variance) ** 2 / of_part for part, of_part in parts)  # Welch and Satterthwaite's
+        return cls(statistics.fmean(gaps), _find_margin(math.sqrt(variance), freedom))
 
     def __str__(self) -> str:
         interval = "" if self.margin is None else f" [{self.mean - self.margin:+.1f}, {self.mean + self.margin:+.1f}]"
         return f"{self.mean:+.1f}{interval}"
+
+
+def _find_margin(error: float, freedom: float) -> float:
+    from scipy.special import stdtrit  # Student's quantile. scipy.stats takes far longer to import.
+
+    return float(stdtrit(freedom, 0.975)) * error

@@ -24,10 +24,9 @@ class MethodResults:
             else:
                 self.increments = finished.read(assignment).facts["accuracies"]
 
-    def list_entries(self) -> Iterator[Json]:
-        for protocol in self.job.protocols_of(self.method):
-            for entry in protocol.report(self.trials[protocol]):
-                yield self.names | {"setting": protocol.name} | entry
+    def list_entries(self, protocol: Protocol) -> list[Json]:
+        names = self.names | {"setting": protocol.name, "split_source": protocol.splits.source}
+        return [names | entry for entry in protocol.report(self.trials[protocol])]
 
     def list_predictions(self) -> Iterator[tuple[object, ...]]:
         for index, protocol, trial in self._split_by_split():

@@ -1,5 +1,6 @@
-"""A run as one HTML page: scores, accuracy by class, confusions, and accuracy over the increments."""
+"""A run as one HTML page: scores, accuracy by class, confusions, and accuracy over the shots and the increments."""
 
+import math
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from gil.trainer.output import summary
 from gil.trainer.output.method_results import MethodResults
 from gil.trainer.protocols.metrics import Predictions
 from gil.trainer.protocols.protocol import Json, TextTable
+from gil.trainer.protocols.registry import PROTOCOLS
 
 _MOST_CONFUSIONS = 10
 
@@ -31,7 +33,8 @@ def write_report(file: Path, results: Json, of_methods: list[MethodResults]) -> 
         section = {
             "title": summary.describe_data(data),
             "tables": summary.list_tables(results, data),
-            "remarks": summary.list_remarks(data),
+            "remarks": [*summary.list_published_remarks(results, data), *summary.list_remarks(data)],
+            "curve": _describe_curve(results, data),
             "methods": [
                 {"name": each.method.name, "increments": each.increments, "tests": _break_down(each)}
                 for each in trained
@@ -39,6 +42,22 @@ def write_report(file: Path, results: Json, of_methods: list[MethodResults]) -> 
         }
         sections.append(section)
     write_text(file, render_page(Path(__file__).parent / "templates/run.html", sections=sections))
+
+
+def _describe_curve(results: Json, data: Json) -> Json | None:
+    """Each method's score over the numbers of shots, if there are several."""
+    if not (entries := [entry for entry in summary.list_entries(results["results"], data) if "shots" in entry]):
+        return None
+    (column,) = PROTOCOLS[entries[0]["setting"]].list_columns(entries[0], data)
+    shots = list(dict.fromkeys(entry["shots"] for entry in entries))
+    places = {count: math.log(count / shots[0], shots[-1] / shots[0]) for count in shots}  # from 0 to 1
+    lines: dict[str, list[tuple[float, float]]] = {}
+    for entry in entries:
+        point = places[entry["shots"]], entry["metrics"][column.metric]["mean"]
+        lines.setdefault(entry["method"], []).append(point)
+    scores = [score for points in lines.values() for _, score in points]
+    low, high = 4 * math.ceil(min(scores) / 4) - 4, min(4 * math.floor(max(scores) / 4) + 4, 100)  # for whole ticks
+    return {"title": column.table, "places": places, "lines": lines, "low": max(low, 0), "high": high}
 
 
 def _break_down(of_method: MethodResults) -> dict[str, Json]:

@@ -3,9 +3,12 @@
 import statistics
 
 from gil.trainer.data.backbone_training import describe_training
-from gil.trainer.methods.registry import METHODS
+from gil.trainer.methods.registry import METHODS, REFERENCES
+from gil.trainer.output.difference import Difference
 from gil.trainer.protocols.protocol import Json, TextTable
 from gil.trainer.protocols.registry import PROTOCOLS
+
+_SWAPPED = "ViFi-CLIP's lists swap the names of kick and kick_ball, and of sword and sword_exercise; GIL does not."
 
 
 def is_of(entry: Json, data: Json) -> bool:
@@ -17,23 +20,81 @@ def describe_data(data: Json) -> str:
     return f"{data['dataset']} on {data['backbone']}: {sizes} ({data['split_source']})"
 
 
+def list_entries(entries: list[Json], data: Json) -> list[Json]:
+    """Those of one store, in the order of the protocols, and of the shots."""
+    of_store = [entry for entry in entries if is_of(entry, data)]
+    return sorted(of_store, key=lambda entry: (list(PROTOCOLS).index(entry["setting"]), entry.get("shots", 0)))
+
+
 def list_tables(results: Json, data: Json) -> list[TextTable]:
     """For one entry of `results["data"]`."""
-    entries = [entry for entry in results["results"] if is_of(entry, data)]
+    entries = list_entries(results["results"], data)
     cells: dict[str, dict[str, dict[str, str]]] = {}  # by title, method and heading
-    for entry in sorted(entries, key=lambda entry: list(PROTOCOLS).index(entry["setting"])):
+    for entry in entries:
         protocol = PROTOCOLS[entry["setting"]]
-        lacking = [name for name in data["not_applicable"] if protocol.needs in METHODS[name].skills]
+        lacking = [
+            name for name in data["not_applicable"] if name not in METHODS or protocol.needs in METHODS[name].skills
+        ]
         for title, metric, heading in protocol.list_columns(entry, data):
             shown = dict.fromkeys(lacking, "n/a") | {entry["method"]: format_metric(metric, entry["metrics"][metric])}
             for method, text in shown.items():
                 cells.setdefault(title, {}).setdefault(method, {})[heading] = text
-    tables = []
-    for title, rows in cells.items():
-        headings = next(iter(rows.values()))
-        tables.append(TextTable(title, ["method", *headings], [[name, *row.values()] for name, row in rows.items()]))
+    for entry in list_entries(results["published"], data):
+        for title, metric, heading in PROTOCOLS[entry["setting"]].list_columns(entry, data):
+            if metric in entry["metrics"] and not entry["not_comparable"]:
+                row = cells[title].setdefault(f"{entry['method']} (published)", {})
+                row[heading] = format_metric(metric, entry["metrics"][metric])
+    tables = [_fill_table(title, rows) for title, rows in cells.items()] + _list_leads(entries, data)
     trained = [entry for entry in entries if data["methods"][entry["method"]]["recipe"]]
     return tables + [table for entry in trained for table in PROTOCOLS[entry["setting"]].list_details(entry)]
+
+
+def _fill_table(title: str, rows: dict[str, dict[str, str]]) -> TextTable:
+    headings = list(dict.fromkeys(heading for row in rows.values() for heading in row))
+    filled = [[name, *(row.get(heading, "") for heading in headings)] for name, row in rows.items()]
+    return TextTable(title, ["method", *headings], filled)
+
+
+def _list_leads(entries: list[Json], data: Json) -> list[TextTable]:
+    """A row for each method and score, since a column for each score would not fit a terminal."""
+    references = [method.name for method in REFERENCES]
+    entries = [entry for entry in entries if entry["method"] not in references] or entries
+    tables: dict[str, list[tuple[str, str, dict[str, str]]]] = {}
+    for entry in (entry for entry in entries if entry["differences"]):
+        protocol = PROTOCOLS[entry["setting"]]
+        for _, metric, heading in protocol.list_columns(entry, data):
+            found = {name: each[metric] for name, each in entry["differences"].items() if metric in each}
+            if found and metric in (protocol.compared or [metric]):
+                score = heading if heading.lower().startswith(protocol.name) else f"{protocol.name} {heading}"
+                leads = {f"over {name}": str(Difference(**each)) for name, each in found.items()}
+                title = "Lead on the same splits, in points"
+                if any(each["margin"] is not None for each in found.values()):
+                    title += f", with its 95% interval over the {entry['interval_over']}"
+                tables.setdefault(title, []).append((entry["method"], score, leads))
+    filled = []
+    for title, rows in tables.items():
+        headings = list(dict.fromkeys(heading for _, _, leads in rows for heading in leads))
+        rows.sort(key=lambda row: list(data["methods"]).index(row[0]))
+        cells = [[method, score, *(leads.get(heading, "") for heading in headings)] for method, score, leads in rows]
+        filled.append(TextTable(title, ["method", "score", *headings], cells))
+    return filled
+
+
+def list_published_remarks(results: Json, data: Json) -> list[str]:
+    """For each setting that has published figures: what sets them apart, or why they are not shown."""
+    remarks, entries = [], list_entries(results["published"], data)
+    for setting, entry in {entry["setting"]: entry for entry in entries}.items():
+        if reasons := entry["not_comparable"]:
+            remarks.append(f"{setting} cannot be compared with the published figures: {'; '.join(reasons)}.")
+            continue
+        on = "Kinetics-400" if setting == "zsl" else "the shots"
+        remarks.append(
+            f"{setting}: the published rows are from their authors' repositories, for the same lists. They fine-tune"
+            f" CLIP ViT-B/16 on {on}; ours leave {data['backbone']} as it is."
+        )
+    if data["dataset"] == "hmdb51" and any(not entry["not_comparable"] for entry in entries):
+        remarks.append(_SWAPPED)
+    return remarks
 
 
 def format_metric(name: str, metric: Json) -> str:

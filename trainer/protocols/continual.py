@@ -36,6 +36,8 @@ class Schedule:
 
 class _Continual(Protocol):
     needs = Skill.CONTINUE
+    compared = ("H", "forgetting")
+    scores_any_part = False
     turn = 2
 
     def __init__(self, target: Target) -> None:
@@ -58,6 +60,8 @@ class _Continual(Protocol):
             raise InputError(f"--tasks is for --setting {Fixed.name} and {Dynamic.name}. Add one, or leave it out.")
 
     def find_obstacle(self) -> str:
+        if self.target.options.split_name == "official":
+            return "its tasks do not follow the official test lists. Give --splits all, or leave out --splits."
         if not 2 <= self._tasks <= self._most_tasks:
             return f"it has too few classes for {max(self._tasks, 2)} tasks. Lower --tasks, or add classes."
         labels = self.dataset.labels

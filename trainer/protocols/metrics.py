@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from gil.cache_format.schema import Rows
@@ -30,6 +31,9 @@ class Predictions:
         """A block at a time, as the scores of all clips for thousands of classes would fill the memory."""
         blocks = torch.from_numpy(rows).split(CLIPS_AT_ONCE)
         return cls(rows, np.concatenate([_rank(scorer.scores(everything.features[each]), classes) for each in blocks]))
+
+    def take(self, is_kept: NDArray[np.bool_]) -> "Predictions":
+        return Predictions(self.rows[is_kept], self.best[is_kept])
 
 
 def _rank(scores: Tensor, classes: Indices) -> Indices:

@@ -60,6 +60,8 @@ class Protocol(ABC):
     name: ClassVar[str]
     needs: ClassVar[Skill] = Skill.CLASSIFY
     columns: ClassVar[tuple[Column, ...]] = ()
+    compared: ClassVar[tuple[str, ...]] = ()  # the metrics whose lead over the baselines is printed; all if empty
+    scores_any_part: ClassVar[bool] = True  # of its test clips, from which an interval can be worked out
     turn: ClassVar[int] = 0  # lower ones run first, and come first in predictions.csv
     brings_labelled_clips: ClassVar[bool] = False  # so that a method needs no seen class to learn from
     reports_increments: ClassVar[bool] = False  # whether the report shows how the shared fit grew

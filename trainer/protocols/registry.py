@@ -2,7 +2,7 @@
 
 from gil.cache_format.errors import InputError
 from gil.trainer.options import TrainSettings
-from gil.trainer.protocols import continual, few_shot, forgetting, zero_shot
+from gil.trainer.protocols import base_to_novel, continual, few_shot, forgetting, zero_shot
 from gil.trainer.protocols.protocol import Protocol
 
 _ALL: tuple[type[Protocol], ...] = (
@@ -10,6 +10,7 @@ _ALL: tuple[type[Protocol], ...] = (
     zero_shot.Generalised,
     zero_shot.Transductive,
     few_shot.FewShot,
+    base_to_novel.BaseToNovel,
     forgetting.Forgetting,
     continual.Fixed,
     continual.Dynamic,

@@ -16,6 +16,7 @@ _BY_CLIP = "ZSL over all clips, %"
 class ZeroShot(Protocol):
     name = "zsl"
     columns = (Column(_BY_CLASS, "accuracy", "ZSL"),)
+    compared = ("accuracy", "top1")
     reports_increments = True
 
     def test(self, fit: Fit) -> Trial:
@@ -25,7 +26,7 @@ class ZeroShot(Protocol):
 
     @classmethod
     def list_columns(cls, entry: Json, data: Json) -> tuple[Column, ...]:
-        if data["split_source"] in ("er", "all"):  # whose papers report plain top-1 and top-5
+        if entry["split_source"] in ("er", "all", "official", "marked test"):  # whose papers report plain top-1
             return *cls.columns, Column(_BY_CLIP, "top1", "top-1"), Column(_BY_CLIP, "top5", "top-5")
         return cls.columns
 
@@ -33,6 +34,7 @@ class ZeroShot(Protocol):
 class Generalised(Protocol):
     name = "gzsl"
     columns = tuple(Column(_BY_CLASS, metric, f"GZSL {metric}") for metric in ("u", "s", "H"))
+    compared = ("H",)
     reports_increments = True
 
     def find_obstacle(self) -> str:

@@ -4,14 +4,16 @@ For every other option, pass `ExtractSettings` to `run_extraction`, or `TrainSet
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from gil.api.clips import Clips, open_cache
-from gil.cache_format.callbacks import Progress, ignore
+from gil.cache_format.callbacks import Note, Progress, ignore
 from gil.cache_format.errors import GilError
+from gil.cache_format.shared.place import parse_cache, parse_folder
 from gil.extract.backbones.registry import DEFAULT_BACKBONE
 from gil.extract.pipeline import Extraction, ExtractSettings
-from gil.extract.pipeline import extract as run_extraction
+from gil.extract.pipeline import extract as _extract
 from gil.extract.runtime.streaming import Machine
 from gil.predict.recogniser import Place, Prediction, Recogniser
 from gil.predict.search import Match
@@ -22,7 +24,7 @@ from gil.trainer.learning.classifier import Classifier
 from gil.trainer.methods.own.own_learner import OwnLearner
 from gil.trainer.options import TrainSettings, list_values
 from gil.trainer.run import Run
-from gil.trainer.run import train as run_training
+from gil.trainer.run import train as _train
 from gil.trainer.teach import continue_training
 
 __all__ = [
@@ -50,6 +52,14 @@ __all__ = [
 ]
 
 
+def run_extraction(options: ExtractSettings, note: Note = ignore, progress: Progress = ignore) -> list[Extraction]:
+    return _extract(replace(options, cache=parse_folder(options.cache)), note, progress)
+
+
+def run_training(options: TrainSettings, note: Note = ignore, progress: Progress = ignore) -> Run:
+    return _train(_with_cache(options, options.cache), note, progress)
+
+
 def extract(
     dataset: str,
     videos: Place | None = None,
@@ -58,7 +68,7 @@ def extract(
     progress: Progress = ignore,
 ) -> list[Extraction]:
     """As `gil-extract`. There is a result for each backbone of `a+b`."""
-    return run_extraction(ExtractSettings(dataset, (backbone,), _optional(videos), Path(cache)), progress=progress)
+    return _extract(ExtractSettings(dataset, (backbone,), _optional(videos), parse_folder(cache)), progress=progress)
 
 
 def train(
@@ -72,20 +82,24 @@ def train(
 ) -> Run:
     """As `gil-train`."""
     methods, protocols = tuple(list_values(methods)), tuple(list_values(settings))
-    options = TrainSettings(Path(cache), dataset, backbone, methods, protocols, seeds=seeds, out=_optional(out))
-    return run_training(options)
+    options = TrainSettings(Path(), dataset, backbone, methods, protocols, seeds=seeds, out=_optional(out))
+    return _train(_with_cache(options, cache))
 
 
 def teach(model: Place, cache: Place = "cache", dataset: str | None = None, out: Place | None = None) -> Run:
     """As `gil-train --continue-from`."""
-    return continue_training(Path(model), TrainSettings(Path(cache), dataset, out=_optional(out)))
+    return continue_training(Path(model), _with_cache(TrainSettings(dataset=dataset, out=_optional(out)), cache))
 
 
 def search(
     sentence: str, cache: Place = "cache", dataset: str | None = None, backbone: str | None = None, top: int = 10
 ) -> list[Match]:
     """As `gil-predict --search`."""
-    return _search(sentence, Path(cache), dataset, backbone, top=top)
+    return _search(sentence, parse_cache(cache), dataset, backbone, top=top)
+
+
+def _with_cache(options: TrainSettings, cache: Place) -> TrainSettings:
+    return replace(options, cache=parse_cache(cache))  # type: ignore[arg-type]
 
 
 def _optional(place: Place | None) -> Path | None:

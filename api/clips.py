@@ -1,7 +1,6 @@
 """A store's finished clips, as arrays and as a torch Dataset."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -11,6 +10,7 @@ from torch.utils.data import Dataset
 from gil.cache_format.fusion import open_only_store
 from gil.cache_format.reader import Store
 from gil.cache_format.schema import DONE, Vectors
+from gil.cache_format.shared.place import parse_cache
 from gil.predict.recogniser import Place
 
 
@@ -33,7 +33,7 @@ class Clips(Dataset[tuple[torch.Tensor, int]]):
 
 def open_cache(cache: Place = "cache", dataset: str | None = None, backbone: str | None = None) -> Clips:
     """`dataset` and `backbone` choose among several stores."""
-    store = open_only_store(Path(cache), backbone, dataset)
+    store = open_only_store(parse_cache(cache), backbone, dataset)
     store.require_finished()
     rows, places = store.rows_with(DONE), {name: place for place, name in enumerate(store.classes)}
     labels = np.array([places[name] for name in store.column("label")[rows]], dtype=np.int64)

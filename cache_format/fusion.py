@@ -10,8 +10,10 @@ from numpy.typing import NDArray
 from gil.cache_format import schema
 from gil.cache_format.errors import CacheError, InputError
 from gil.cache_format.names import some_of
-from gil.cache_format.reader import Store, find_stores
+from gil.cache_format.reader import Store, choose_stores, find_stores
 from gil.cache_format.schema import Provenance, Rows, Table, TextVectors, Vectors
+from gil.cache_format.shared.place import Cache, SharedCache, SharedPath
+from gil.cache_format.shared.store import SharedStore
 
 
 def fuse_vectors(parts: Sequence[Vectors]) -> Vectors:
@@ -152,11 +154,23 @@ class FusedStore(Store):
         return table
 
 
-def list_datasets(cache: Path, backbone: str | None, dataset: str | None = None) -> list[tuple[str, str]]:
+def locate_stores(cache: Cache, backbone: str | None, dataset: str | None) -> Sequence[Path | SharedPath]:
+    """As `find_stores`, for a job that only reads."""
+    if not isinstance(cache, SharedCache):
+        return find_stores(cache, backbone, dataset)
+    places = {(path.parent.name, path.stem): path for path in cache.stores}
+    return [places[each] for each in choose_stores(str(cache), list(places), backbone, dataset)]
+
+
+def open_path(path: Path | SharedPath) -> Store:
+    return SharedStore(path) if isinstance(path, SharedPath) else Store(path)
+
+
+def list_datasets(cache: Cache, backbone: str | None, dataset: str | None = None) -> list[tuple[str, str]]:
     """The backbone and dataset of each store that matches. `a+b` matches the datasets that have both."""
     if not backbone or "+" not in backbone:
-        return [(path.parent.name, path.stem) for path in find_stores(cache, backbone, dataset)]
-    found = [find_stores(cache, name.strip() or "+", dataset) for name in backbone.split("+")]
+        return [(path.parent.name, path.stem) for path in locate_stores(cache, backbone, dataset)]
+    found = [locate_stores(cache, name.strip() or "+", dataset) for name in backbone.split("+")]
     shared = set.intersection(*({path.stem for path in paths} for paths in found))
     if not shared:
         raise InputError(f"No dataset in {cache} has all of {backbone}. Run gil-extract with --backbone {backbone}.")
@@ -164,12 +178,12 @@ def list_datasets(cache: Path, backbone: str | None, dataset: str | None = None)
     return [(fused, name) for name in sorted(shared)]
 
 
-def open_store(cache: Path, backbone: str, dataset: str) -> Store:
-    parts = [Store(find_stores(cache, name, dataset)[0]) for name in backbone.split("+")]
+def open_store(cache: Cache, backbone: str, dataset: str) -> Store:
+    parts = [open_path(locate_stores(cache, name, dataset)[0]) for name in backbone.split("+")]
     return FusedStore(parts) if len(parts) > 1 else parts[0]
 
 
-def open_only_store(cache: Path, backbone: str | None, dataset: str | None) -> Store:
+def open_only_store(cache: Cache, backbone: str | None, dataset: str | None) -> Store:
     found = list_datasets(cache, backbone, dataset)
     if len(found) > 1:
         raise InputError(f"{cache} holds {', '.join(map('/'.join, found))}. Choose with --backbone and --dataset.")

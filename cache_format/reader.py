@@ -26,11 +26,11 @@ class Store:
     def __init__(self, path: Path) -> None:
         self.dataset = path.name.removesuffix(".zarr")
         self.backbone = path.parent.name
-        self.path = surviving(path)
+        self.path = self._find_surviving(path)
         self._columns: Table = {}
         try:
             self._build = self._identify_build()
-            self._group = zarr.open_group(self.path, mode="r", use_consolidated=False)
+            self._group = self._open_group()
             attributes: dict[str, Any] = self._group.attrs.asdict()
             if attributes["gil_format"] != schema.FORMAT_VERSION:
                 raise CacheError(
@@ -126,9 +126,7 @@ class Store:
 
     def read_array(self, name: str) -> NDArray[Any]:
         try:
-            array: Any = self._group[name]
-            # zarr would serve a deleted chunk as blanks.
-            values = np.asarray(array[:]) if array.nchunks_initialized == array.nchunks else None
+            values = self._read_whole(self._group[name])
         except _DAMAGE:
             values = None
         self._require_same_build()
@@ -186,6 +184,16 @@ class Store:
             # Class vectors are kept only if the labels still say whose they are.
             self.classes = [] if "" in self.column("label") else schema.list_classes(self.table)
             return True
+
+    def _find_surviving(self, path: Path) -> Path:
+        return surviving(path)
+
+    def _open_group(self) -> zarr.Group:
+        return zarr.open_group(self.path, mode="r", use_consolidated=False)
+
+    def _read_whole(self, array: Any) -> NDArray[Any] | None:
+        """None if a chunk is gone, which zarr would serve as blanks."""
+        return np.asarray(array[:]) if array.nchunks_initialized == array.nchunks else None
 
     def _read_by_chunk(self, name: str, rows: Rows) -> Iterator[tuple[Rows, Vectors]]:
         """Positions in `rows`, and their vectors."""
@@ -247,13 +255,21 @@ def find_stores(cache: Path, backbone: str | None = None, dataset: str | None = 
         if schema.shard_cache(cache).parent.is_dir():
             raise InputError(f"{cache} holds no stores. Join its shards with `gil-cache merge`.")
         raise InputError(f"{cache} holds no stores. Fill it with gil-extract or `gil-cache import`.")
+    places = {(path.parent.name, path.stem): path for path in paths}
+    return [places[each] for each in choose_stores(str(cache), list(places), backbone, dataset)]
+
+
+def choose_stores(
+    cache: str, stores: list[tuple[str, str]], backbone: str | None, dataset: str | None
+) -> list[tuple[str, str]]:
+    """Those that match, of the backbones and datasets that a cache has; at least one."""
     matching = [
-        path
-        for path in paths
-        if backbone_folder(backbone or path.parent.name).casefold() == path.parent.name.casefold()
-        and dataset_name(dataset or path.stem).casefold() == path.stem.casefold()
+        (folder, name)
+        for folder, name in stores
+        if backbone_folder(backbone or folder).casefold() == folder.casefold()
+        and dataset_name(dataset or name).casefold() == name.casefold()
     ]
     if not matching:
-        held = ", ".join(f"{path.parent.name}/{path.stem}" for path in paths)
+        held = ", ".join(map("/".join, stores))
         raise InputError(f"{cache} has no store {backbone or '*'}/{dataset or '*'}. It holds: {held}.")
     return matching

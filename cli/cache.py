@@ -9,6 +9,7 @@ import typer
 
 from gil.cache_format.errors import CacheError
 from gil.cache_format.names import some_of
+from gil.cache_format.shared.place import Cache, parse_folder
 from gil.cli import common, usage
 from gil.cli.common import say
 from gil.cli.usage import COMMON, examples, option
@@ -61,7 +62,7 @@ def import_(
     file: Annotated[Path, typer.Argument(help="An .npz or .h5 file, or a folder of .mat files in the xlsa17 layout.")],
     dataset: Annotated[str, option(COMMON, "A name for these clips.")],
     backbone: usage.BackboneOption,
-    cache: usage.CacheOption = Path("cache"),
+    cache: usage.CacheFolderOption = Path("cache"),
     overwrite: _Overwrite = False,
     weights: usage.WeightsOption = None,
 ) -> None:
@@ -94,14 +95,14 @@ def export(
 @app.command(epilog=examples("gil-cache merge", "gil-cache merge other_cache --cache cache"))
 def merge(
     sources: Annotated[list[Path] | None, typer.Argument(help="Other caches.", show_default="its own shards")] = None,
-    cache: usage.CacheOption = Path("cache"),
+    cache: usage.CacheFolderOption = Path("cache"),
     dataset: _OnlyDataset = None,
     backbone: _OnlyBackbone = None,
 ) -> None:
     """Join the shards that `gil-extract --shard` made, or other caches, into this one."""
     from gil.cache_format.transfer.merge import merge_caches
 
-    for merged in merge_caches(sources or [], cache, backbone, dataset):
+    for merged in merge_caches(list(map(parse_folder, sources or ())), cache, backbone, dataset):
         store = merged.store
         for line in describe_failures(store):
             say(line)
@@ -123,7 +124,7 @@ def add_semantics(
     source: Annotated[
         str, typer.Argument(help="A file of descriptions or class vectors; or er, stories, word2vec, sentence, xclip.")
     ],
-    cache: usage.CacheOption = Path("cache"),
+    cache: usage.CacheFolderOption = Path("cache"),
     dataset: _OnlyDataset = None,
     backbone: _OnlyBackbone = None,
     name: Annotated[str | None, option(COMMON, "What to call it.", show_default="the source's name")] = None,
@@ -163,14 +164,14 @@ def describe_failures(store: "Store", most: int | None = _FAILURES_SHOWN) -> lis
     return lines
 
 
-def _for_each_store(cache: Path, backbone: str | None, dataset: str | None, act: Callable[["Store"], None]) -> None:
+def _for_each_store(cache: Cache, backbone: str | None, dataset: str | None, act: Callable[["Store"], None]) -> None:
     """One bad store does not hide the others."""
-    from gil.cache_format.reader import Store, find_stores
+    from gil.cache_format.fusion import locate_stores, open_path
 
     faults = 0
-    for path in find_stores(cache, backbone, dataset):
+    for path in locate_stores(cache, backbone, dataset):
         try:
-            act(Store(path))
+            act(open_path(path))
         except CacheError as error:
             common.complain(error)
             faults += 1

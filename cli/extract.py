@@ -51,7 +51,7 @@ def _parse_shard(text: str) -> tuple[int, int]:
 def main(
     dataset: Annotated[str, option(COMMON, "A name for your clips; or ucf101, hmdb51, kinetics400 or kinetics600.")],
     videos: usage.VideosOption = None,
-    cache: usage.CacheOption = Path("cache"),
+    cache: usage.CacheFolderOption = Path("cache"),
     backbone: Annotated[
         list[str] | None, option(COMMON, "Repeatable, or a+b: each gets a store.", show_default=DEFAULT_BACKBONE)
     ] = None,

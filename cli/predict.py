@@ -11,6 +11,7 @@ import typer
 
 from gil.cache_format.errors import InputError
 from gil.cache_format.names import as_cell
+from gil.cache_format.shared.place import parse_cache
 from gil.cli import common, usage
 from gil.cli.usage import COMMON, OUTPUT, Precision, option
 
@@ -41,7 +42,9 @@ def main(
     stride: Annotated[float | None, option(_LONG, "Seconds between windows.", show_default="half a window")] = None,
     timeline: Annotated[Path | None, option(_LONG, "Draw the segments in this .png, .pdf or .svg.")] = None,
     search: Annotated[str | None, option(_SEARCH, "Find the cached clips that fit it.", metavar="SENTENCE")] = None,
-    cache: Annotated[Path, option(_SEARCH, "The cache to search.")] = Path("cache"),
+    cache: Annotated[Any, option(_SEARCH, "A folder, a .zip or a URL.", parser=parse_cache, metavar="PATH")] = Path(
+        "cache"
+    ),
     dataset: Annotated[str | None, option(_SEARCH, "Search only this dataset.")] = None,
     as_json: usage.JsonOption = False,
     as_csv: Annotated[bool, option(OUTPUT, "Print CSV.", "--csv")] = False,

@@ -11,6 +11,8 @@ import typer
 from typer.core import TyperCommand, TyperOption
 
 from gil.cache_format.errors import InputError
+from gil.cache_format.shared.place import parse_cache, parse_folder
+from gil.cache_format.shared.urls import hide_secrets
 from gil.cli.common import clear_errors
 
 _Record = TypeVar("_Record")
@@ -50,7 +52,13 @@ def gather(record: type[_Record], arguments: dict[str, Any], **converted: Any) -
     return record(**{name: tuple(given[name]) if isinstance(given[name], list) else given[name] for name in names})
 
 
-CacheOption = Annotated[Path, option(COMMON, "The folder that holds the stores.")]
+# Its value is a `Cache`. Typer takes no union, and with `Path` it would make `http:/` of `http://`.
+CacheOption = Annotated[
+    Any, option(COMMON, "The folder that holds the stores, a .zip of it, or a URL.", parser=parse_cache, metavar="PATH")
+]
+CacheFolderOption = Annotated[
+    Path, option(COMMON, "The folder that holds the stores.", parser=parse_folder, metavar="PATH")
+]
 SampleOption = Annotated[bool, option(COMMON, "Use the small cache that ships with GIL.", "--sample")]
 VideosOption = Annotated[
     Path | None, option(COMMON, "A folder of class folders, or a CSV file of clips.", show_default="./data/DATASET")
@@ -88,7 +96,7 @@ class _Command(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         with clear_errors():
             self._refuse_repeats(ctx, args)
-        return super().parse_args(ctx, args)
+            return super().parse_args(ctx, args)
 
     def invoke(self, ctx: Any) -> Any:
         with clear_errors():
@@ -106,6 +114,7 @@ class _Command(TyperCommand):
         for single in singles:
             values = list(dict.fromkeys(given.get(str(single.name), ())))
             if len(values) > 1:
+                values = list(map(hide_secrets, values))
                 raise InputError(
                     f"{single.opts[0]} takes one value, and was given {' and '.join(values)}. Run the command for each."
                 )

@@ -11,6 +11,7 @@ from gil.cache_format import schema
 from gil.cache_format.errors import InputError
 from gil.cache_format.fusion import fuse_vectors, list_datasets, open_store
 from gil.cache_format.names import some_of
+from gil.cache_format.shared.place import Cache
 from gil.extract.backbones.lazy_model import create_models, name_backbone
 from gil.extract.backbones.registry import DEFAULT_BACKBONE
 from gil.extract.texts.class_texts import ClassTexts
@@ -30,7 +31,7 @@ class Match:
 
 def search(
     sentence: str,
-    cache: Path = Path("cache"),
+    cache: Cache = Path("cache"),
     dataset: str | None = None,
     backbone: str | None = None,
     weights: Sequence[Path] = (),

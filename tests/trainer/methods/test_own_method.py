@@ -61,14 +61,12 @@ def test_the_example_is_short_and_learns_from_real_vectors():
 
 def test_it_runs_in_every_setting_under_a_name_that_any_system_takes():
     make_store("base", **make_vectors(seed=1, prefix="other"))
-    # Those that need a public dataset's lists cannot run on a made-up one.
-    settings = "zsl", "gzsl", "transductive", "few-shot", "forgetting", "continual-fixed", "continual-dynamic"
-    assert all(each.needs in get_method(NAME).skills for each in PROTOCOLS.values())
+    settings = tuple(PROTOCOLS)
     options = {"methods": (NAME, NAME), "settings": settings, "seeds": 1, "shots": 2, "tasks": 2, "pretrain": "base"}
     done = api.run_training(api.TrainSettings(dataset="toy", keep_overlap=True, **options))
     for setting in settings:
         scores = means(done.results, NAME, setting)
-        assert scores.get("accuracy", scores.get("H", scores.get("with-replay"))) > 60, setting
+        assert min(scores[name] for name in scores.keys() & {"accuracy", "H", "with-replay", "novel"}) > 60, setting
     assert not [path for path in Path("runs").rglob("*") if re.search(r'[<>:"|?*]', path.name)]
     assert [each.name for each in done.models] == ["own-my_module.create"] and NAME not in METHODS
 

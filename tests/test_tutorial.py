@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from support import ROOT, run
 
-DECIMAL = r"\d+\.\d+"
+DECIMAL = r"[+-]?\d+\.\d+"
 
 
 def list_steps(page="docs/tutorial.md"):
@@ -23,6 +23,7 @@ def list_words(output):
     output = re.sub(r"(Encoding with \S+) in .*", r"\1", output)
     output = re.sub(r"Not using .*", "", output)  # a precision that this CPU turned out to lack
     output = re.sub(r"\d+/\d+, .* s left", "", output)  # progress, on a slow machine
+    output = re.sub(r"\[(\S+), (\S+)\]", r"\1 \2", output)  # an interval's ends are numbers like any other
     return re.sub(rf"in {DECIMAL} s\.|─+", "", output).split()
 
 

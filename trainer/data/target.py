@@ -79,7 +79,7 @@ class Target:
         if len(splits) < options.seeds and source not in ("all", "official", "proposed"):
             notes.append(f"Only {len(splits)} distinct splits exist.")
         if options.first_seed and source != "seeded":
-            notes.append("--first-seed had no effect: these splits are not seeded.")
+            notes.append("--first-seed had no effect on the splits of the classes, which are not seeded.")
         if source == "official":
             found = _follow_official_lists(splits[0], dataset, options)
         elif source == "er":

@@ -16,7 +16,8 @@ def is_of(entry: Json, data: Json) -> bool:
 
 
 def describe_data(data: Json) -> str:
-    sizes = f"{data['clips']} clips, {data['classes']} classes, {len(data['splits'])} splits"
+    splits = "1 split" if len(data["splits"]) == 1 else f"{len(data['splits'])} splits"
+    sizes = f"{data['clips']} clips, {data['classes']} classes, {splits}"
     return f"{data['dataset']} on {data['backbone']}: {sizes} ({data['split_source']})"
 
 

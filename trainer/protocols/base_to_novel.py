@@ -33,7 +33,7 @@ class BaseToNovel(Protocol):
         halves = replace(self.target, options=options).class_splits
         splits = [replace(each.split, seen=np.union1d(each.split.seen, each.untrained)) for each in halves.each]
         note = f"base-to-novel: the base classes are each split's seen ones ({halves.source}), with seeded shots."
-        return replace(halves, each=self._take_shots(splits), notes=[*halves.notes, note], departures=None)
+        return Splits(halves.source, self._take_shots(splits), [note], halves.overlap)
 
     def find_obstacle(self) -> str:
         if why := explain_lack_of_seen_classes(self.dataset, self.splits.each):
@@ -82,9 +82,10 @@ class BaseToNovel(Protocol):
         obstacle = clip_lists.NO_OFFICIAL_NAMES
         if clip_lists.has_official_names(dataset):
             tests = [clip_lists.read_listed(dataset, f"{side}-test", options.published) for side in ("base", "novel")]
-            if all(each.found for each in tests):
+            untested = np.delete(dataset.labels, tests[0].rows)
+            if all(each.found for each in tests) and np.isin(untested, classes.seen).any():
                 return self._follow_lists(splits, tests)
-            obstacle = "the cache lacks the listed test clips"
+            obstacle = "the cache lacks the listed test clips, or has no others"
         note = (
             f"base-to-novel: ViFi-CLIP's base and novel classes, but not its lists of clips, since {obstacle}. The"
             " shots are seeded; held-out base clips and all novel clips are tested."

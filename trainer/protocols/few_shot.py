@@ -44,15 +44,18 @@ class FewShot(Protocol):
         classes = np.arange(len(dataset.classes))
         all_unseen = Split(options.first_seed, classes[:0], classes)
         if not (obstacle := explain_lack_of_lists(dataset)):
-            if (test := clip_lists.read_listed(dataset, "test1", options.published)).found:
+            test = clip_lists.read_listed(dataset, "test1", options.published)
+            if 0 < len(test.rows) < len(dataset.labels):
                 return self._follow_lists(replace(all_unseen, tested=test.rows), test)
-            obstacle = "the cache has no clip of official test list 1"
+            obstacle = "the cache has no clip of official test list 1, or no others"
         numbers = range(options.first_seed, options.first_seed + min(options.seeds, _DRAWS))
         each = [SplitClips(dataset, replace(all_unseen, number=number)) for number in numbers]
         note = (
             f"few-shot: ViFi-CLIP's lists were not used: {obstacle}. Each split draws seeded shots of every class,"
             " and tests the held-out clips."
         )
+        if not dataset.has_groups:
+            note += " With no groups, a shot and a tested clip may come from one video, which flatters the score."
         return Splits(_IMITATED, each, [note], overlap=None, departures=[obstacle])
 
     @classmethod

@@ -101,20 +101,21 @@ def test_each_official_list_is_a_split_with_every_class_unseen():
     assert {tuple(entry["not_comparable"]) for entry in results["published"]} == {("the cache has 8 classes, not 101",)}
     printed = run("train", *TEXTS, *OFFICIAL, "--out", "out")
     assert "zsl cannot be compared" in printed and "(published)" not in printed
+    assert "--splits all does not follow" in run("train", *TEXTS, "--splits", "all")
     assert "--splits all" in refusal("train", *OFFICIAL, "--setting", "continual-fixed")
 
 
 def test_published_figures_stand_beside_scores_on_the_same_lists():
     make_store("ucf101", **describe_ucf(UCF, [1, 2, 3, 4, 5, 6, 25, 26]))
-    settings = "--setting", "zsl", "--setting", "few-shot", "--shots", 2, "--setting", "base-to-novel"
+    settings = "--setting", "zsl", "--setting", "few-shot", "--shots", 2
     printed = run("train", *TEXTS, *OFFICIAL, *settings, "--out", "out")
     shown = [line.split() for line in printed.splitlines() if "(published)" in line]
     assert ["X-CLIP", "(published)", "72.0"] in shown
     assert ["ViFi-CLIP", "(published)", "80.7"] in shown
     assert "X-CLIP (published)" in Path("out/report.html").read_text()
-    assert "92.9" not in printed and "the cache has 153 of the 2,448 listed shots" in printed
+    printed = run("train", *TEXTS, "--setting", "base-to-novel", "--seeds", 1)
+    assert "(published)" not in printed and "the cache has 0 of the 816 listed shots" in printed
     assert "(published)" not in run("train", *TEXTS, *OFFICIAL, "--seeds", 2)
-    assert "--splits all does not follow" in run("train", *TEXTS, "--splits", "all")
 
 
 @pytest.mark.parametrize("subsets", [{}, {"subset": [""] * 8 * GROUPS}], ids=["marked", "unmarked"])
@@ -168,6 +169,12 @@ def test_a_store_without_official_names_gets_seeded_shots_and_is_told(name, sour
     assert list(map(len, draws)) == [4 * 16] * 3
     for split, clips in enumerate(draws):
         assert set(clips).isdisjoint(as_listed(row["clip"] for row in list_tested(rows, "base-to-novel", split)))
+
+
+def test_a_store_of_listed_test_clips_alone_holds_some_out():
+    make_store("ucf101", **describe_ucf(groups=[1, 2]) | {"subset": [""] * 16})
+    results, _ = train(*TEXTS, *OFFICIAL, "--setting", "few-shot", "--shots", 1, "--setting", "base-to-novel")
+    assert {entry["split_source"] for entry in results["results"]} == {"all, seeded shots", "ViFi-CLIP's classes"}
 
 
 def test_the_labels_of_tested_clips_change_no_prediction():

@@ -35,7 +35,20 @@ def fuse_texts(parts: Sequence[TextVectors], widths: Sequence[int]) -> TextVecto
     ]
     about = {"about": parts[0].about["about"], "aligned": aligned}
     is_in_all = np.all([part.vectors.any(axis=1, keepdims=True) for part in parts], axis=0)
-    return TextVectors(np.where(is_in_all, fuse_vectors(vectors), 0), about)
+    return TextVectors(np.where(is_in_all, fuse_vectors(vectors), 0), about, _fuse_sentences(parts, widths))
+
+
+def _fuse_sentences(parts: Sequence[TextVectors], widths: Sequence[int]) -> list[Vectors] | None:
+    """Only if every aligned part has them, and of the same texts."""
+    aligned = [part for part in parts if part.aligned]
+    counts = {tuple(map(len, part.sentences or ())) for part in aligned}
+    if len(counts) != 1 or not (lengths := counts.pop()) or len({part.about["about"] for part in aligned}) > 1:
+        return None
+    rows = [
+        np.concatenate(part.sentences or [np.zeros((sum(lengths), width))], dtype=np.float32)
+        for part, width in zip(parts, widths, strict=True)
+    ]
+    return np.split(fuse_vectors(rows), np.cumsum(lengths[:-1], dtype=int))
 
 
 class FusedStore(Store):

@@ -122,7 +122,13 @@ class Store:
         name = schema.TEXT_PREFIX + source
         if not np.isfinite(vectors := self.read_array(name)).all():
             raise self._damaged(name)
-        return TextVectors(vectors, self._group[name].attrs.asdict())
+        about, name = self._group[name].attrs.asdict(), schema.SENTENCES_PREFIX + source
+        if not self.has(name):
+            return TextVectors(vectors, about)
+        rows, attributes = self.read_array(name), dict[str, Any](self._group[name].attrs)
+        if not (sentences := schema.split_sentences(rows, attributes.get("counts", ()), vectors)):
+            raise self._damaged(name)
+        return TextVectors(vectors, about, sentences)
 
     def read_array(self, name: str) -> NDArray[Any]:
         try:
@@ -154,7 +160,9 @@ class Store:
         self.require_finished()
         for source in self.sources:
             self.read_text(source)
-        for name in filter(self.has, (schema.XCLIP_LOGITS, schema.PROPOSED_SPLITS, schema.RETIRED)):
+        for name in filter(
+            self.has, (schema.XCLIP_LOGITS, schema.PROPOSED_SPLITS, schema.RETIRED, schema.PRETRAINING_TEXTS)
+        ):
             self.read_array(name)
 
     def salvage(self) -> bool:
@@ -224,7 +232,7 @@ class Store:
         return f"Run the gil-extract command for {self} again to complete it."
 
     def _damaged(self, name: str) -> CacheError:
-        source = name.removeprefix(schema.TEXT_PREFIX)
+        source = name.removeprefix(schema.TEXT_PREFIX).removeprefix(schema.SENTENCES_PREFIX)
         is_added = source != name and source not in schema.BUILT_IN_SOURCES
         remedy = "Add it again with `gil-cache add-semantics`." if is_added else self._remedy()
         return CacheError(f"{self.path}: {name} is missing or damaged. {remedy}")

@@ -19,10 +19,12 @@ TRAIN, TEST, UNUSED = "train", "test", "unused"
 NAMES, DESCRIPTIONS = "names", "descriptions"
 BUILT_IN_SOURCES = (NAMES, DESCRIPTIONS)
 TEXT_PREFIX = "text_"
+SENTENCES_PREFIX = "sentences_"  # of the array with a row for each text behind a source's class vectors
 ATTRIBUTES = "attributes"  # the source of a benchmark that comes with its own class vectors
 PROPOSED_SPLITS = "proposed_splits"  # [clips, splits] of such a benchmark: each clip's role, or 0 for none
 TRAINS, TESTS_SEEN, TESTS_UNSEEN = 1, 2, 3
 XCLIP_LOGITS = "xclip_logits"  # [clips, classes], by X-CLIP's video-conditioned classifier
+PRETRAINING_TEXTS = "pretraining_texts"  # [Kinetics classes, built-in sources, width]
 RETIRED = "retired"  # the checksums of `History.retired`
 FEATURES, FRAME_FEATURES, PATCH_FEATURES = "features", "frame_features", "patch_features"
 
@@ -86,6 +88,7 @@ class TextVectors:
 
     vectors: Vectors  # [classes, width], in the order of the store's classes
     about: dict[str, Any]  # how they were made; `lacking` names the classes whose rows are zeros
+    sentences: list[Vectors] | None = None  # for each class [texts, width], of which its vector is the mean
 
     @property
     def aligned(self) -> bool:
@@ -96,10 +99,19 @@ class TextVectors:
         """The same source for another list of classes."""
         rows = {class_key(name): row for row, name in enumerate(old)}
         padded = np.concatenate([self.vectors, np.zeros_like(self.vectors[:1])])
-        vectors = padded[[rows.get(class_key(name), -1) for name in new]]
+        places = [rows.get(class_key(name), -1) for name in new]
+        vectors, sentences = padded[places], None
+        if self.sentences:
+            sentences = [self.sentences[place] if place >= 0 else self.sentences[0][:0] for place in places]
         lacking = [name for name, vector in zip(new, vectors, strict=True) if not vector.any()]
         about = {key: value for key, value in self.about.items() if key != "lacking"}
-        return TextVectors(vectors, about | ({"lacking": lacking} if lacking else {}))
+        return TextVectors(vectors, about | ({"lacking": lacking} if lacking else {}), sentences)
+
+
+def split_sentences(rows: Vectors, counts: Sequence[int], vectors: Vectors) -> list[Vectors] | None:
+    """`TextVectors.sentences` from the rows of all classes, one after another. None if they do not fit the `vectors`."""
+    fits = len(counts) == len(vectors) and rows.shape == (sum(counts), vectors.shape[1]) and np.isfinite(rows).all()
+    return np.split(rows, np.cumsum(counts[:-1], dtype=int)) if fits else None
 
 
 def store_path(cache: Path, backbone: str, dataset: str) -> Path:

@@ -69,6 +69,7 @@ class Writer:
         texts: dict[str, TextVectors],
         proposed_splits: NDArray[np.int8] | None = None,
         history: History | None = None,
+        pretraining_texts: Vectors | None = None,
     ) -> None:
         """Build the store aside and swap it in. `read_done(array, rows)` gives the finished rows' vectors."""
         count = len(table["clip"])
@@ -100,6 +101,10 @@ class Writer:
                 _create_array(path, shape, "int8", ("clip", "split"), schema.COLUMN_CHUNK_ROWS)[:] = proposed_splits
             for source, text in texts.items():
                 _write_text(draft / (schema.TEXT_PREFIX + source), source, text)
+                if text.sentences:
+                    _write_sentences(draft / (schema.SENTENCES_PREFIX + source), source, text.sentences)
+            if pretraining_texts is not None:
+                _write_pretraining_texts(draft / schema.PRETRAINING_TEXTS, pretraining_texts)
 
     def write_rows(self, rows: Rows, outcome: Table, vectors: dict[str, Vectors]) -> None:
         """Store the `OUTCOME_COLUMNS` of some rows, after the vectors of those among them that are done."""
@@ -120,13 +125,22 @@ class Writer:
 
     def write_text(self, source: str, text: TextVectors) -> None:
         """Add or replace a semantic source."""
+        # First, so that a crash never leaves one source's sentences beside another's vectors.
+        shutil.rmtree(self.path / (schema.SENTENCES_PREFIX + source), ignore_errors=True)
         with self._replacing(schema.TEXT_PREFIX + source) as path:
             _write_text(path, source, text)
+        if text.sentences:
+            with self._replacing(schema.SENTENCES_PREFIX + source) as path:
+                _write_sentences(path, source, text.sentences)
 
     def write_xclip_logits(self, logits: Vectors) -> None:
         """[clips, classes]. They depend on the classes, so `create` does not carry them over."""
         with self._replacing(schema.XCLIP_LOGITS) as path:
             _create_array(path, logits.shape, "float32", ("clip", "class"))[:] = logits
+
+    def write_pretraining_texts(self, vectors: Vectors) -> None:
+        with self._replacing(schema.PRETRAINING_TEXTS) as path:
+            _write_pretraining_texts(path, vectors)
 
     def record_run(self, run: dict[str, Any]) -> None:
         runs = Store(self.path).provenance.runs
@@ -198,6 +212,18 @@ def _write_text(path: Path, source: str, text: TextVectors) -> None:
     array = _create_array(path, text.vectors.shape, "float32", ("class", dimension), len(text.vectors))
     array[:] = text.vectors
     array.update_attributes(text.about)
+
+
+def _write_sentences(path: Path, source: str, sentences: list[Vectors]) -> None:
+    rows = np.concatenate(sentences)
+    array = _create_array(path, rows.shape, "float16", (f"{source}_sentence", "feature"), max(len(rows), 1))
+    array[:] = rows
+    array.update_attributes({"counts": list(map(len, sentences))})
+
+
+def _write_pretraining_texts(path: Path, vectors: Vectors) -> None:
+    dimensions = "text_class", "built_in_source", "feature"
+    _create_array(path, vectors.shape, "float16", dimensions, len(vectors))[:] = vectors
 
 
 def _sync_chunks(path: Path, array: Any, rows: Rows) -> None:

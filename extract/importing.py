@@ -46,8 +46,10 @@ def _complete(contents: Contents, file: Path, dataset: str, model: LazyModel) ->
 
     classes = schema.list_classes(table)
     for source, texts in list_class_texts(dataset, classes).items():
-        if source not in contents.texts:
+        if source not in contents.texts:  # else no weights are needed
             contents.texts[source] = model.encode_texts(texts).rearranged(classes, contents.classes)
+            if contents.pretraining_texts is None:
+                contents.pretraining_texts = model.find_pretraining_texts(may_encode=dataset in DATASETS)
 
 
 def _settle_alignment(contents: Contents, file: Path) -> None:

@@ -14,9 +14,10 @@ from gil.cache_format import published, schema
 from gil.cache_format.callbacks import Note, ignore
 from gil.cache_format.errors import CacheError, InputError
 from gil.cache_format.names import class_key, some_of
+from gil.cache_format.pretraining_texts import read_sound_pretraining_texts
 from gil.cache_format.reader import Store, find_stores
 from gil.cache_format.schema import TextVectors, Vectors
-from gil.cache_format.writer import open_writer
+from gil.cache_format.writer import Writer, open_writer
 from gil.extract.backbones.lazy_model import LazyModel, name_backbone
 from gil.extract.texts.alignment import find_alignment
 from gil.extract.texts.class_texts import ClassTexts, describe_classes, list_class_texts, spoken_name
@@ -82,6 +83,8 @@ def add_semantics(options: SemanticOptions, note: Note = ignore) -> str:
                 model = load_model(name_backbone(store.backbone, store.provenance.encoder, options.backbone))
                 model.require_weights_of(store)
                 text = model.encode_texts(found)
+                if name in schema.BUILT_IN_SOURCES:
+                    _add_pretraining_texts(writer, model, note)
             writer.write_text(name, text)
             kind = "aligned" if text.aligned else "not aligned"
             note(f"{store}: added {name} ({text.about['about']}), {kind} with the videos.")
@@ -90,6 +93,14 @@ def add_semantics(options: SemanticOptions, note: Note = ignore) -> str:
     if passed_over:
         note(f"{source} does not cover {passed_over}.")
     return name
+
+
+def _add_pretraining_texts(writer: Writer, model: LazyModel, note: Note) -> None:
+    store = Store(writer.path)
+    if model.backbone.has_text_tower and read_sound_pretraining_texts(store) is None:
+        note(f"{store}: adding the texts for --pretrain texts.")
+        if (vectors := model.find_pretraining_texts(may_encode=True)) is not None:
+            writer.write_pretraining_texts(vectors)
 
 
 def add_xclip_classifier(options: SemanticOptions, note: Note) -> None:

@@ -24,7 +24,7 @@ def _fit_model(target: Target, trainer: Trainer) -> Model:
     store, method = target.dataset.store, trainer.method
     about = {
         "method": method.name,
-        **method.describe(),
+        **method.describe_on(target),
         "dataset": store.dataset,
         "backbone": store.backbone,
         "encoder": store.provenance.encoder,

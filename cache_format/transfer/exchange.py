@@ -18,6 +18,7 @@ from gil.cache_format.errors import CacheError, InputError
 from gil.cache_format.files import written_aside
 from gil.cache_format.fusion import FusedStore
 from gil.cache_format.names import class_key, some_of, unify_spellings
+from gil.cache_format.pretraining_texts import pretraining_texts_shape, read_pretraining_texts
 from gil.cache_format.reader import Store
 from gil.cache_format.schema import History, Provenance, Rows, Table, TextVectors, Vectors
 from gil.cache_format.writer import Writer, open_writer
@@ -25,6 +26,7 @@ from gil.cache_format.writer import Writer, open_writer
 Arrays = dict[str, NDArray[Any]]
 
 _PART_MARK = ":"  # between a backbone and the key of one of its arrays, in the file of a fused store
+_COUNTS_PREFIX = "sentence_counts_"  # how many of a source's sentences each class has
 # key in a file -> column of the store
 _COLUMN_KEYS = {
     "clips": "clip",
@@ -53,6 +55,7 @@ class Contents:
     provenance: Provenance
     proposed_splits: NDArray[np.int8] | None
     retired: frozenset[str]
+    pretraining_texts: Vectors | None
 
 
 def export_store(store: Store, file: Path, *, frames: bool = True, half: bool = False, overwrite: bool = False) -> int:
@@ -82,6 +85,12 @@ def _collect_arrays(store: Store, rows: Rows, frames: bool, half: bool) -> Array
     arrays: Arrays = {key: store.column(column)[rows] for key, column in _COLUMN_KEYS.items()}
     arrays |= {name: store.read_vectors(rows, name) for name in (store.vector_shapes if frames else ["features"])}
     arrays |= {schema.TEXT_PREFIX + source: text.vectors for source, text in texts.items()}
+    for source, text in texts.items():
+        if text.sentences:
+            arrays[schema.SENTENCES_PREFIX + source] = np.concatenate(text.sentences)
+            arrays[_COUNTS_PREFIX + source] = np.array(list(map(len, text.sentences)))
+    if (pretraining_texts := read_pretraining_texts(store)) is not None:
+        arrays[schema.PRETRAINING_TEXTS] = pretraining_texts
     if store.has(schema.PROPOSED_SPLITS):
         arrays[schema.PROPOSED_SPLITS] = store.read_array(schema.PROPOSED_SPLITS)[rows]
     if store.history.retired:
@@ -134,6 +143,7 @@ def _write_store(contents: Contents, writer: Writer) -> None:
         {source: text.rearranged(contents.classes, classes) for source, text in contents.texts.items()},
         contents.proposed_splits,
         History(time.time_ns(), contents.retired) if contents.retired else None,
+        contents.pretraining_texts,
     )
 
 
@@ -175,7 +185,11 @@ def parse_arrays(arrays: Arrays, backbone: str) -> Contents:
     provenance = Provenance(recorded.get("encoder", {}), recorded.get("runs", []))
     proposed_splits = None if roles is None else roles.astype(np.int8)
     retired = frozenset(map(str, arrays.get(schema.RETIRED, ())))
-    return Contents(table, vectors, classes, texts, provenance, proposed_splits, retired)
+    pretraining_texts = None
+    if schema.PRETRAINING_TEXTS in arrays:
+        shape = pretraining_texts_shape(width)
+        pretraining_texts = _checked_vectors(arrays, schema.PRETRAINING_TEXTS, shape, np.float16)
+    return Contents(table, vectors, classes, texts, provenance, proposed_splits, retired, pretraining_texts)
 
 
 def _parse_table(arrays: Arrays, count: int) -> Table:
@@ -213,8 +227,20 @@ def _parse_texts(arrays: Arrays, classes: list[str], width: int, abouts: dict[st
         about = {"about": "imported", "aligned": True if built_in else None} | abouts.get(source, {})
         shape = len(theirs), width if built_in and about["aligned"] else None
         vectors = _checked_vectors(arrays, name, shape, np.float32, allow_zeros=not built_in)
-        texts[source] = TextVectors(vectors, about).rearranged(theirs, classes)
+        texts[source] = TextVectors(vectors, about, _parse_sentences(arrays, source, vectors)).rearranged(
+            theirs, classes
+        )
     return texts
+
+
+def _parse_sentences(arrays: Arrays, source: str, vectors: Vectors) -> list[Vectors] | None:
+    if (key := schema.SENTENCES_PREFIX + source) not in arrays:
+        return None
+    rows = _checked_vectors(arrays, key, (None, None), np.float16)
+    counts = arrays.get(_COUNTS_PREFIX + source, np.array([])).astype(int).tolist()
+    if not (sentences := schema.split_sentences(rows, counts, vectors)):
+        raise InputError(f"{key} does not fit {_COUNTS_PREFIX}{source} and the class vectors. Leave it out.")
+    return sentences
 
 
 def _checked_vectors(

@@ -11,6 +11,7 @@ import numpy as np
 from gil.cache_format import schema
 from gil.cache_format.errors import CacheError, InputError
 from gil.cache_format.names import some_of, unify_spellings
+from gil.cache_format.pretraining_texts import read_sound_pretraining_texts
 from gil.cache_format.reader import Store, find_stores
 from gil.cache_format.schema import History, Provenance, Rows, TextVectors, Vectors
 from gil.cache_format.transfer.merge_rows import Joined, Joiner, Part
@@ -71,9 +72,12 @@ def _merge_parts(parts: list[Part], writer: Writer) -> Merged:
     table = joined.table
     table["label"][:] = unify_spellings(table["label"], first.classes if has_target else ())
     texts = _join_texts(stores, schema.list_classes(table))
+    pretraining_texts = next((each for each in map(read_sound_pretraining_texts, stores) if each is not None), None)
     if has_target and not joined.owners.any() and np.array_equal(table["clip"], first.column("clip")):
         for source in texts.keys() - first.sources:
             writer.write_text(source, texts[source])
+        if pretraining_texts is not None and read_sound_pretraining_texts(first) is None:
+            writer.write_pretraining_texts(pretraining_texts)
     else:
         runs = [run for store in stores for run in store.provenance.runs]
         provenance = Provenance(first.provenance.encoder, [run for i, run in enumerate(runs) if run not in runs[:i]])
@@ -86,6 +90,7 @@ def _merge_parts(parts: list[Part], writer: Writer) -> Merged:
             lambda name, rows: _read_joined(stores, joined, name, rows),
             texts,
             history=History(listed_ns, joined.retired),
+            pretraining_texts=pretraining_texts,
         )
     return Merged(Store(writer.path), joined.namesakes, joined.disputed)
 
@@ -120,8 +125,20 @@ def _join_texts(stores: list[Store], classes: list[str]) -> dict[str, TextVector
             is_alike = source in schema.BUILT_IN_SOURCES or _describe_make(known) == _describe_make(text)
             if is_alike and (known.vectors.shape, known.aligned) == (text.vectors.shape, text.aligned):
                 vectors = np.where(known.vectors.any(axis=1, keepdims=True), known.vectors, text.vectors)
-                joined[source] = TextVectors(vectors, known.about).rearranged(classes, classes)
+                joined[source] = TextVectors(vectors, known.about, _join_sentences(known, text)).rearranged(
+                    classes, classes
+                )
     return joined
+
+
+def _join_sentences(first: TextVectors, second: TextVectors) -> list[Vectors] | None:
+    """Each class's come from the part whose vector stands."""
+    if not first.sentences or not second.sentences:
+        return first.sentences
+    return [
+        ours if vector.any() else theirs
+        for vector, ours, theirs in zip(first.vectors, first.sentences, second.sentences, strict=True)
+    ]
 
 
 def _describe_make(text: TextVectors) -> str:

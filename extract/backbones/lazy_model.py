@@ -7,15 +7,19 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from gil.cache_format.errors import InputError, WeightsError
 from gil.cache_format.names import backbone_folder
 from gil.cache_format.reader import Store
-from gil.cache_format.schema import FEATURES, TextVectors
+from gil.cache_format.schema import FEATURES, TextVectors, Vectors
 from gil.extract.backbones.backbone import Backbone, Pretrained
 from gil.extract.backbones.load_failures import explaining_failure
 from gil.extract.backbones.registry import STAND_IN_TEXT_TOWER, get_backbone, is_own_encoder
 from gil.extract.backbones.weights import Weights
+from gil.extract.memo import remembered
 from gil.extract.texts.class_texts import ClassTexts, TextEncoder
+from gil.extract.texts.pretraining_texts import encode_pretraining_texts, find_shipped
 
 
 @dataclass
@@ -66,7 +70,27 @@ class LazyModel:
         return texts.about_through(f"{STAND_IN_TEXT_TOWER}'s text tower")
 
     def encode_texts(self, texts: ClassTexts) -> TextVectors:
+        if self.backbone.has_text_tower:
+            return texts.encode_with_sentences(self.text_tower)
         return TextVectors(texts.encode(self.text_tower), self.describe_texts(texts))
+
+    def has_encoded(self, texts: ClassTexts, stored: TextVectors) -> bool:
+        """Whether `encode_texts` would give nothing new."""
+        lacks_sentences = (
+            self.backbone.has_text_tower
+            and texts.has_several
+            and not (stored.sentences and all(map(len, stored.sentences)))
+        )
+        return stored.about == self.describe_texts(texts) and not lacks_sentences
+
+    def find_pretraining_texts(self, may_encode: bool) -> Vectors | None:
+        """Those that ship for its weights. Others take from half a minute to many, once on each machine."""
+        if not self.backbone.has_text_tower:
+            return None
+        if (shipped := find_shipped(self.weights.sha256)) is not None or not may_encode:
+            return shipped
+        key = ["pretraining texts", self.record]
+        return np.array(remembered(key, lambda: encode_pretraining_texts(self.text_tower).tolist()), np.float16)
 
     def require_weights_of(self, store: Store) -> None:
         """Texts through other weights would not lie among the store's vectors."""

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from gil.cache_format.names import MINUS, class_key, official_classes
-from gil.cache_format.schema import DESCRIPTIONS, NAMES, Vectors
+from gil.cache_format.schema import DESCRIPTIONS, NAMES, TextVectors, Vectors, split_sentences
 
 TEMPLATES = ("{}", "a video of {}.", "a video of a person doing {}.", "a photo of a person {}.")
 
@@ -40,11 +40,27 @@ class ClassTexts:
     def about_through(self, other_encoder: str) -> dict[str, Any]:
         return self.about | {"about": f"{self.summary}, through {other_encoder}", "aligned": False}
 
+    @property
+    def has_several(self) -> bool:
+        """Whether some class has more than one text."""
+        return any(len(texts) > 1 for texts in self.texts)
+
     def encode(self, encoder: TextEncoder) -> Vectors:
-        """A class is the mean of its texts, and a text too long for the encoder is the mean of its pieces."""
+        """A class is the mean of its texts."""
+        return _unit_means(self._encode_each(encoder), self.texts)
+
+    def encode_with_sentences(self, encoder: TextEncoder) -> TextVectors:
+        """For the backbone's own tower."""
+        units = self._encode_each(encoder)
+        vectors, counts = _unit_means(units, self.texts), list(map(len, self.texts))
+        sentences = split_sentences(units.astype(np.float16), counts, vectors) if self.has_several else None
+        return TextVectors(vectors, self.about, sentences)
+
+    def _encode_each(self, encoder: TextEncoder) -> Vectors:
+        """A text too long for the encoder is the mean of its pieces."""
         pieces = [_split_to_fit(text, encoder) for texts in self.texts for text in texts]
         units = np.asarray(encoder.encode_texts([piece for of_text in pieces for piece in of_text]))
-        return _unit_means(_unit_means(units, pieces), self.texts)
+        return _unit_means(units, pieces)
 
 
 def spoken_name(name: str) -> str:

@@ -8,6 +8,8 @@ import numpy as np
 from gil.cache_format import schema
 from gil.cache_format.callbacks import Note
 from gil.cache_format.errors import CacheError, WeightsError
+from gil.cache_format.names import official_classes
+from gil.cache_format.pretraining_texts import read_sound_pretraining_texts
 from gil.cache_format.reader import Store
 from gil.cache_format.schema import History, Provenance, Rows, Shapes, TextVectors
 from gil.cache_format.writer import Writer, check_compatible
@@ -66,7 +68,7 @@ class StoreUpdate:
         texts, fresh = self._read_texts(classes), {}
         try:
             for source, wanted in list_class_texts(dataset, classes).items():
-                if source not in texts or texts[source].about != model.describe_texts(wanted):
+                if source not in texts or not model.has_encoded(wanted, texts[source]):
                     texts.pop(source, None)
                     fresh[source] = model.encode_texts(wanted)
         except WeightsError as error:
@@ -74,12 +76,19 @@ class StoreUpdate:
                 raise
             note(f"{model.name} has no text tower, and the stand-in is not at hand: {error}")
             note("Run this again later, or give the store a source with `gil-cache add-semantics`.")
+        pretraining_texts = stored = read_sound_pretraining_texts(old) if old else None
+        if stored is None:
+            # Only those who run a benchmark, or whose store had them, are made to wait for them.
+            is_wanted = official_classes(dataset) or (old and old.has(schema.PRETRAINING_TEXTS))
+            pretraining_texts = model.find_pretraining_texts(may_encode=bool(is_wanted))
         if old and not self._is_damaged and old.has_rows(plan.table):
             for name in schema.OPTIONAL_COLUMNS:
                 if not old.has(name) or not np.array_equal(plan.table[name], old.column(name)):
                     self.writer.write_optional_column(name, plan.table[name])
             for source, text in fresh.items():
                 self.writer.write_text(source, text)
+            if stored is None and pretraining_texts is not None:
+                self.writer.write_pretraining_texts(pretraining_texts)
             return
         known = old.known_checksums if old else frozenset()
         retired = known.difference(plan.table["checksum"].tolist(), [""])
@@ -90,6 +99,7 @@ class StoreUpdate:
             (lambda name, rows: old.read_vectors(plan.old_rows[rows], name)) if old else None,
             texts | fresh,
             history=History(self._inventory.listed_ns, retired),
+            pretraining_texts=pretraining_texts,
         )
 
     def _shapes(self) -> Shapes:

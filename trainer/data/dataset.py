@@ -15,12 +15,21 @@ from torch.nn.functional import normalize
 
 from gil.cache_format.errors import InputError
 from gil.cache_format.names import some_of
+from gil.cache_format.pretraining_texts import read_pretraining_texts
 from gil.cache_format.reader import Store
 from gil.cache_format.schema import DONE, Rows
 from gil.trainer.data.footage import Footage, locate_footage
 
 Indices = NDArray[np.int64]
 MOST_CLASSES = 20_000
+
+
+@dataclass(frozen=True)
+class MadeUp:
+    """Of a pre-training set whose last classes were made from texts."""
+
+    classes: int
+    origin: Tensor  # [width]: seen from here, a made-up class lies in the direction of its text
 
 
 @dataclass(frozen=True)
@@ -32,6 +41,7 @@ class Examples:
     groups: Indices  # [clips]; clips with one number come from one source video
     semantics: Tensor  # [classes, semantic width]
     footage: Footage | None = None  # where some clips are stretches of files
+    made_up: MadeUp | None = None
 
     @cached_property
     def fingerprint(self) -> str:
@@ -48,6 +58,11 @@ class Examples:
 
     def of_classes(self, classes: Indices) -> "Examples":
         return self.take(np.flatnonzero(np.isin(self.labels.cpu().numpy(), classes)), classes)
+
+    def class_means(self) -> Tensor:
+        """[classes, width]"""
+        sums = self.features.new_zeros(len(self.semantics), self.features.shape[1])
+        return sums.index_add_(0, self.labels, self.features) / torch.bincount(self.labels)[:, None]
 
     def by_class(self) -> list[Tensor]:
         counts = torch.bincount(self.labels, minlength=len(self.semantics))
@@ -80,6 +95,7 @@ class Dataset:
         self.features = torch.from_numpy(vectors).to(device)
         normalize(self.features, dim=1, out=self.features)
         self._semantics: dict[str, Tensor] = {}
+        self._is_aligned: dict[str, bool] = {}
 
     @cached_property
     def fingerprint(self) -> str:
@@ -91,7 +107,15 @@ class Dataset:
 
     def is_aligned(self, source: str) -> bool:
         """Whether it has this source, in a form that can score clips with no training."""
-        return source in self.store.sources and self.store.read_text(source).aligned
+        if source not in self._is_aligned:
+            self._is_aligned[source] = source in self.store.sources and self.store.read_text(source).aligned
+        return self._is_aligned[source]
+
+    @cached_property
+    def pretraining_texts(self) -> Tensor | None:
+        """[text classes, built-in sources, width], if the store has them."""
+        vectors = read_pretraining_texts(self.store)
+        return None if vectors is None else torch.from_numpy(vectors).to(self.features)
 
     def semantics(self, source: str) -> Tensor:
         """[classes, semantic width], unit length."""

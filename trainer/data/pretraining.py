@@ -1,6 +1,7 @@
 """The part of a pre-training set that may be used for one target dataset."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,11 @@ class Pretraining:
         rows = np.flatnonzero(~of_dropped & ~is_reserved & ~_shows_footage_of(dataset, target))
         return cls(dataset, rows, dropped, int(is_reserved.sum()))
 
+    @cached_property
+    def classes(self) -> list[str]:
+        """Those that have a clip to learn from."""
+        return [self.dataset.classes[label] for label in np.unique(self.dataset.labels[self.rows])]
+
     def examples(self, source: str) -> Examples | None:
         classes = np.unique(self.dataset.labels[self.rows])
         return self.dataset.examples(source).take(self.rows, classes) if len(classes) else None
@@ -40,7 +46,7 @@ class Pretraining:
         return {
             "dataset": self.dataset.store.dataset,
             "clips": len(self.rows),
-            "classes": len(np.unique(self.dataset.labels[self.rows])),
+            "classes": len(self.classes),
             "dropped_classes": self.dropped,
         }
 

@@ -71,7 +71,7 @@ class Job:
             "pretraining": pretraining.describe() if pretraining else None,
             "settings": [protocol.name for protocol in self.protocols],
             "shots": shots if len(shots) > 1 else next(iter(shots), None),
-            "methods": {method.name: method.describe() for method in self.methods},
+            "methods": {method.name: method.describe_on(self.target) for method in self.methods},
             "not_applicable": self.not_applicable,
             "notes": self.notes,
             "split_source": splits.source,

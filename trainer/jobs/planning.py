@@ -13,6 +13,7 @@ from gil.trainer.data.caveats import explain_lack_of_seen_classes, list_caveats
 from gil.trainer.data.dataset import Dataset
 from gil.trainer.data.pretraining import DEFAULT_PRETRAINING, Pretraining
 from gil.trainer.data.target import Target
+from gil.trainer.data.text_classes import TEXTS
 from gil.trainer.jobs.job import Job
 from gil.trainer.jobs.method_choice import choose_methods, keep_runnable
 from gil.trainer.learning.method import Method
@@ -48,11 +49,13 @@ def create_jobs(options: TrainSettings, load: Load | None = None) -> list[Job]:
 
 def _load_target(options: TrainSettings, backbone: str, name: str, load: Load) -> Target:
     dataset = load(options.cache, backbone, name, options.device)
+    if (options.pretrain or "").lower() in ("none", TEXTS):
+        return Target(dataset, None, options)
     source = dataset_name(options.pretrain or DEFAULT_PRETRAINING)
-    if options.pretrain not in (None, "none") and source == name:
+    if options.pretrain and source == name:
         raise InputError(f"{source} cannot be both the target and the pre-training set. Choose another --dataset.")
     is_there = (backbone, source) in list_datasets(options.cache, backbone)
-    if source in ("none", name) or not (is_there or options.pretrain):
+    if source == name or not (is_there or options.pretrain):
         return Target(dataset, None, options)
     base = load(options.cache, backbone, source, options.device)
     ours = base.store.provenance
@@ -92,5 +95,5 @@ def _create_job(target: Target, kinds: list[type[Protocol]], methods: list[Metho
         why_no_data = explain_lack_of_seen_classes(dataset, relied_on)
     methods, not_applicable = keep_runnable(methods, options, dataset)
     for method in methods:
-        notes += method.check(dataset, pretraining, why_no_data)
-    return Job(target, protocols, methods, not_applicable, notes)
+        notes += method.check(dataset, pretraining, why_no_data) + method.check_text_classes(target)
+    return Job(target, protocols, methods, not_applicable, list(dict.fromkeys(notes)))

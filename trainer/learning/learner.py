@@ -92,7 +92,7 @@ class Learner:
         """Among the classes of `base`, which it was pre-trained on, after a copy of it has learned the `later` ones."""
         return self.zero_shot(base.semantics)
 
-    def retrace(self, unseen: Tensor) -> list[Classifier]:
+    def retrace(self, unseen: Tensor) -> list[Scorer]:
         """If it learns a task in increments: the zero-shot classifier before the latest task, and after each."""
         return []
 

@@ -70,6 +70,8 @@ def fit_space(examples: Examples) -> Space:
     """Whitening gave a map learned from 51 UCF-101 classes ten more points on the other 50."""
     raw = Memory.of(examples)
     centre, whitening = raw.means.mean(0), raw.whitening(1.0)
+    if examples.made_up:  # which rest on the backbone's alignment, and lose by more than a little whitening
+        centre, whitening = examples.made_up.origin, raw.whitening(10.0)
     lengths = torch.cat([((block - centre) @ whitening).norm(dim=1) for block in examples.features.split(8192)])
     return Space(centre, whitening / lengths.mean().clamp_min(1))
 

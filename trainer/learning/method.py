@@ -12,11 +12,14 @@ from gil.cache_format.errors import InputError
 from gil.trainer.data.dataset import Dataset, Examples
 from gil.trainer.data.pretraining import DEFAULT_PRETRAINING, Pretraining
 from gil.trainer.data.target import Target
+from gil.trainer.data.text_classes import TEXTS, TextClasses, explain_lack_of_text_classes
 from gil.trainer.learning.balanced import Balanced
 from gil.trainer.learning.learner import Learner, Setup
 from gil.trainer.learning.recipe import Recipe
+from gil.trainer.learning.text_pretrained import TextPretrained
 
 OwnRecipe = TypeVar("OwnRecipe", bound=Recipe)
+_ENOUGH_REAL_CLASSES = 200  # half of Kinetics-400
 
 
 class Skill(Flag):
@@ -39,6 +42,7 @@ class Method(ABC):
     skills: Skill = Skill.ALL
     # For one that few stores can serve: what the others lack. They leave it out, where another would read n/a.
     when_lacking: str = ""
+    search: str = "none"  # how its parameters were chosen, for the reader
     leaves_model: ClassVar[bool]
 
     @abstractmethod
@@ -58,11 +62,39 @@ class Method(ABC):
     def describe(self) -> dict[str, object]:
         return {"about": self.about, "recipe": None}
 
+    def describe_on(self, target: Target) -> dict[str, object]:
+        """With what it is given there."""
+        texts = self.choose_text_classes(target)
+        given = {"terms": self.describe_terms(target), "departures": self.list_departures(target)}
+        return self.describe() | given | {"text_classes": texts and texts.describe()}
+
+    def describe_terms(self, target: Target) -> dict[str, str]:
+        """What a fair comparison must state of each method."""
+        return {
+            "pre-training": "none",
+            "semantics": self.recipe.semantics,
+            "bias correction": "none",
+            "search": self.search,
+        }
+
+    def list_departures(self, target: Target) -> list[str]:
+        """From its paper, in this run."""
+        if not self.choose_text_classes(target):
+            return []
+        return [f"{self.name} was pre-trained on classes made from texts, which departs from the paper."]
+
     def read(self, dataset: Dataset) -> Examples:
         return dataset.examples(self.recipe.semantics)
 
     def read_pretraining(self, pretraining: Pretraining | None) -> Examples | None:
         return None
+
+    def choose_text_classes(self, target: Target) -> TextClasses | None:
+        return None
+
+    def check_text_classes(self, target: Target) -> list[str]:
+        """Returns notes for the reader."""
+        return []
 
     def check(self, dataset: Dataset, pretraining: Pretraining | None, why_no_data: str) -> list[str]:
         """Returns notes for the reader. `why_no_data` is empty unless a protocol gives it no labelled clip."""
@@ -88,12 +120,11 @@ class FixedRule(Method):
 class TrainedMethod(Method, Generic[OwnRecipe]):
     recipe: OwnRecipe = field()  # with no default
     learner: Callable[[OwnRecipe, Setup], Learner]
-    balanced: bool = True  # whether its bias towards seen classes is tuned away for it
     leaves_model = True
 
     def create_learner(self, setup: Setup) -> Learner:
         learner = self.learner(self.recipe, setup)
-        return Balanced(learner) if self.balanced else learner
+        return learner if self.recipe.corrects_bias else Balanced(learner)
 
     def adapted_to(self, dataset: Dataset) -> Self:
         """A store without descriptions is trained on its attributes, or on the one source that it has."""
@@ -113,8 +144,44 @@ class TrainedMethod(Method, Generic[OwnRecipe]):
     def describe(self) -> dict[str, object]:
         return {"about": self.about, "recipe": asdict(self.recipe)}
 
+    def describe_terms(self, target: Target) -> dict[str, str]:
+        real, texts, sets = target.pretraining, self.choose_text_classes(target), []
+        if real and real.classes:
+            sets.append(f"{len(real.classes)} classes of {real.dataset.store.dataset}")
+        if texts:
+            sets.append(f"{len(texts.classes)} classes made from texts")
+        given = {"pre-training": " and ".join(sets) or "none", "bias correction": self._describe_correction()}
+        return super().describe_terms(target) | given
+
     def read_pretraining(self, pretraining: Pretraining | None) -> Examples | None:
         return pretraining.examples(self.recipe.semantics) if pretraining else None
+
+    def choose_text_classes(self, target: Target) -> TextClasses | None:
+        dataset, source = target.dataset, self.recipe.semantics
+        if not self._wants_text_classes(target) or not dataset.is_aligned(source):
+            return None
+        texts = TextClasses.for_target(dataset, source, target.pretraining.classes if target.pretraining else [])
+        return texts if texts and texts.classes else None
+
+    def check_text_classes(self, target: Target) -> list[str]:
+        if not self._wants_text_classes(target) or self.choose_text_classes(target):
+            return []
+        why = explain_lack_of_text_classes(target.dataset, self.recipe.semantics)
+        if target.options.pretrain:
+            raise InputError(f"{target.dataset.store.path} cannot serve --pretrain {TEXTS}: {why}")
+        return [f"No classes were made from texts, so methods that learn their own map score far lower: {why}"]
+
+    def _wants_text_classes(self, target: Target) -> bool:
+        """Unasked, only where real classes are too few, and never for a method that starts from what they teach."""
+        if asked := target.options.pretrain:
+            return asked.lower() == TEXTS
+        real = len(target.pretraining.classes) if target.pretraining else 0
+        return real < _ENOUGH_REAL_CLASSES and not self.recipe.starts_from_texts
+
+    def _describe_correction(self) -> str:
+        if self.recipe.corrects_bias:
+            return "score weights, from pseudo-unseen classes"
+        return "a penalty, from pseudo-unseen classes"
 
     def check(self, dataset: Dataset, pretraining: Pretraining | None, why_no_data: str) -> list[str]:
         store, source = dataset.store, self.recipe.semantics
@@ -142,8 +209,13 @@ class Trainer:
 
     def __init__(self, method: Method, target: Target, starts: dict[Hashable, Any]) -> None:
         dataset, self.method, self._pretraining = target.dataset, method, target.pretraining
-        self.everything = method.read(dataset)
+        self.everything, self._texts = method.read(dataset), method.choose_text_classes(target)
         self.setup = Setup(dataset.is_aligned(method.recipe.semantics), dataset.features.device, starts)
+
+    def create_learner(self) -> Learner:
+        """One that has not met the pre-training set's clips."""
+        learner = self.method.create_learner(self.setup)
+        return TextPretrained(learner, self._texts) if self._texts else learner
 
     def start(self, seed: int) -> Learner:
         learner = self._pretrained.fork()
@@ -157,7 +229,7 @@ class Trainer:
 
     @cached_property
     def _pretrained(self) -> Learner:
-        learner = self.method.create_learner(self.setup)
+        learner = self.create_learner()
         if examples := self.method.read_pretraining(self._pretraining):
             learner.pretrain(examples)
         return learner

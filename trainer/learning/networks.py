@@ -36,6 +36,22 @@ def create_mlp(*widths: int, device: torch.device) -> nn.Sequential:
     return nn.Sequential(*layers[:-1])
 
 
+@torch.no_grad()
+def pass_through(layers: Sequence[nn.Linear], directions: Tensor) -> int:
+    """Make the first units of hidden `layers` carry the input along `directions` [units / 2, inputs], unbent.
+
+    Each direction gets a unit for either sign, since relu(h) - relu(-h) = h, and a leaky ReLU only scales that.
+    Returns how many units that takes.
+    """
+    units = 2 * len(directions)
+    for layer in layers:
+        layer.weight[:units], layer.bias[:units] = 0, 0
+        layer.weight[:units, : directions.shape[1]] = torch.cat([directions, -directions])
+        identity = torch.eye(len(directions), device=directions.device)
+        directions = torch.cat([identity, -identity], dim=1)
+    return units
+
+
 class Adam:
     """torch's rule without its optimiser class, whose every step starts CUDA if there is a GPU, even a broken one."""
 
@@ -101,6 +117,19 @@ class Standardiser:
 
     def undo(self, vectors: Tensor) -> Tensor:
         return vectors * self.scale + self.centre
+
+
+def solve_ridge(inputs: Tensor, outputs: Tensor, penalties: Tensor) -> Tensor:
+    """[input width, output width]. A row with a high penalty counts for little.
+
+    It is solved over the rows or over the inputs' width, whichever are fewer.
+    """
+    inputs, outputs = inputs * penalties[:, None].rsqrt(), outputs * penalties[:, None].rsqrt()
+    by_row = len(inputs) <= inputs.shape[1]
+    kernel = inputs @ inputs.T if by_row else inputs.T @ inputs
+    kernel.diagonal().add_(1)
+    solved = torch.linalg.solve(kernel, outputs if by_row else inputs.T @ outputs)
+    return inputs.T @ solved if by_row else solved
 
 
 def draw_batch(size: int, *columns: Tensor) -> tuple[Tensor, ...]:

@@ -28,6 +28,11 @@ class Recipe:
         """Whether it can answer by the backbone's text alignment before it has learned anything."""
         return False
 
+    @property
+    def corrects_bias(self) -> bool:
+        """Whether it weighs seen against unseen classes by itself. If not, that is done for it."""
+        return False
+
     def for_initialisation(self) -> Self:
         """With the parameters that act only later at their defaults. Recipes that agree here start alike."""
         return self

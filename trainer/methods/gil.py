@@ -1,4 +1,4 @@
-"""GIL's cycle as a learner, and its two presets: `gil` and `gil-paper`."""
+"""GIL's cycle as a learner, and its presets: `gil`, `gil-paper` and `no-increments`."""
 
 from dataclasses import replace
 from typing import Self
@@ -8,7 +8,7 @@ from torch import Tensor
 
 from gil.trainer.data.dataset import Examples
 from gil.trainer.learning.classifier import Classifier
-from gil.trainer.learning.learner import Learner, Setup, seeded
+from gil.trainer.learning.learner import Learner, Scorer, Setup, seeded
 from gil.trainer.learning.memory import Memory
 from gil.trainer.learning.method import TrainedMethod
 from gil.trainer.methods.cycle import score_weights, transductive
@@ -115,10 +115,10 @@ class GilLearner(Learner):
         made = cycle.generator.generate(cycle.memory.means[places], cycle.memory.spreads()[places])
         return cycle.space.project(clips) if cycle.space else clips, made
 
-    def retrace(self, unseen: Tensor) -> list[Classifier]:
+    def retrace(self, unseen: Tensor) -> list[Scorer]:
         if not self._latest or not len(self._latest[1].labels):
             return []
-        cycle, classifiers = self._latest[0].fork(), []
+        cycle, classifiers = self._latest[0].fork(), list[Scorer]()
 
         def keep() -> None:
             with self.seeded():
@@ -156,7 +156,14 @@ GIL = TrainedMethod(
     "this project's variant of GIL, not the published recipe",
     learner=GilLearner,
     recipe=CycleRecipe(),
-    balanced=False,
 )
-_PAPER = CycleRecipe(encoder="cvae", generator="wgan", head="mlp", calibrated=False, test_steps=30, batch_size=256)
+_PAPER = CycleRecipe(
+    encoder="cvae", generator="wgan", head="mlp", calibrated=False, head_steps=3, test_steps=10, batch_size=256
+)
 GIL_PAPER = replace(GIL, name="gil-paper", about="GIL as published", recipe=_PAPER)
+NO_INCREMENTS = replace(
+    GIL_PAPER,
+    name="no-increments",
+    about="gil-paper's E, F and head, with no increments: the seen classes only join the memory",
+    recipe=replace(_PAPER, class_share=0.0),
+)

@@ -19,6 +19,7 @@ REFERENCES: tuple[Method, ...] = (
 _ON_REQUEST: tuple[Method, ...] = (
     gil.GIL,
     gil.GIL_PAPER,
+    gil.NO_INCREMENTS,
     wgan.WGAN,
     od.OD,
     main.MAIN,

@@ -50,7 +50,7 @@ class Forgetting(Protocol):
         test = self._rows[is_held & np.isin(labels[self._rows], classes)]
         everything = method.read(self.tested)
         base, seen = everything.take(train, classes), fit.clips.seen(fit.everything)
-        learner, trial = method.create_learner(setup), Trial()
+        learner, trial = fit.trainer.create_learner(), Trial()
         learner.pretrain(base)
         for stage, later, replay in zip(_STAGES, (None, seen, seen), (True, True, False), strict=True):
             with seeded(fit.index, setup.device):

@@ -1,6 +1,7 @@
 """GIL's cycle: initialise, learn a few classes at a time with replay, update, and adapt at test time."""
 
 import copy
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
@@ -12,10 +13,16 @@ from torch.nn.functional import normalize
 from gil.trainer.data.dataset import Examples
 from gil.trainer.learning.classifier import Classifier, Space
 from gil.trainer.learning.memory import Memory, fit_space, sample_clips
+from gil.trainer.methods.cycle.cvae import CvaeEncoder
 from gil.trainer.methods.cycle.cycle_recipe import CycleRecipe
 from gil.trainer.methods.cycle.generator import GaussianGenerator, Generator, WganGenerator
 from gil.trainer.methods.cycle.head import Batch, Candidates, Head, MlpHead, ResidualHead
-from gil.trainer.methods.cycle.semantic_encoder import CvaeEncoder, ResidualEncoder, SemanticEncoder
+from gil.trainer.methods.cycle.semantic_encoder import ResidualEncoder, SemanticEncoder
+
+# The least that the head meets of a class in one tuning, if there is that much. Steps are added until it does.
+_CLIPS_OF_NEW_CLASS, _FEATURES_OF_OLD_CLASS, _FEATURES_AT_TEST = 64, 1, 4
+_LEAST_REAL_SHARE = 0.25  # of a batch
+_SHARE_OF_E = 0.6  # in a known class's mean at test time, after pre-training on texts
 
 
 @dataclass
@@ -28,6 +35,7 @@ class Cycle:
     head: Head
     memory: Memory
     real: list[Tensor] = field(default_factory=list)  # for each remembered class, the clips that the recipe replays
+    has_made_up_classes: bool = False
 
     @classmethod
     def initialise(cls, recipe: CycleRecipe, base: Examples, aligned: bool, is_pretraining: bool) -> "Cycle":
@@ -36,15 +44,17 @@ class Cycle:
         space = None if aligned else fit_space(base)
         base = _project(base, space)
         statistics, real = _summarise(base, recipe)
-        centre = statistics.means.mean(0)
+        centre, made_up = statistics.means.mean(0), base.made_up.classes if base.made_up else 0
+        encoder = CvaeEncoder(statistics, recipe, made_up) if recipe.encoder == "cvae" else None
         cycle = cls(
             recipe,
             space,
             centre,
-            CvaeEncoder(statistics, recipe) if recipe.encoder == "cvae" else ResidualEncoder(statistics, aligned),
+            encoder or ResidualEncoder(statistics, aligned),
             WganGenerator(base, recipe) if recipe.generator == "wgan" else GaussianGenerator(statistics),
             MlpHead(base, recipe) if recipe.head == "mlp" else ResidualHead(centre),
             Memory.of(base.of_classes(np.arange(0))),
+            has_made_up_classes=bool(made_up),
         )
         if is_pretraining:
             cycle._tune_head(base, 10 * recipe.head_steps)
@@ -80,13 +90,13 @@ class Cycle:
         """Take in more classes, and return their places in the memory."""
         recipe, first, seen = self.recipe, len(self.memory), _project(seen, self.space)
         order = torch.randperm(len(seen.semantics))
-        count = min(len(order), round(1 / recipe.class_share))
+        count = min(len(order), round(1 / (recipe.class_share or 1)))
         increments = order.tensor_split(count) if count else ()
         if increments and recipe.generator_tuning == "once":
             self.generator.tune(seen, 1.0)
         for classes in increments:
             new = seen.of_classes(classes.numpy())
-            self._tune_head(new, recipe.head_steps)  # incremental stage
+            self._tune_head(new, recipe.head_steps if recipe.class_share else 0)  # incremental stage
             statistics, real = _summarise(new, recipe)  # update stage
             self.memory, self.real = self.memory + statistics, self.real + real
             self.encoder.update(self.memory)
@@ -101,40 +111,60 @@ class Cycle:
         E and F make features of the unseen classes, and a copy of the head is tuned on them.
         """
         predicted_means, predicted_spreads = self.encoder.predict(unseen)
-        means = torch.cat([self.memory.means[known], predicted_means])
+        remembered = self.memory.means[known]
+        if self.has_made_up_classes and self.recipe.head == "mlp":
+            # E's answers then lie apart from real clips, and the prototypes alone would draw every clip to them.
+            remembered = remembered.lerp(self.encoder.predict(self.memory.semantics[known])[0], _SHARE_OF_E)
+        means = torch.cat([remembered, predicted_means])
         spreads = torch.cat([self.memory.spreads()[known], predicted_spreads])
         ids = torch.cat([known, len(self.memory) + torch.arange(len(unseen), device=known.device)])
-        candidates = Candidates(ids, self.directions(torch.cat([self.memory.semantics[known], unseen])))
+        candidates = self._list_candidates(ids, torch.cat([self.memory.semantics[known], unseen]), means)
 
         def generate(labels: Tensor) -> Tensor:
             return self.generator.generate(means[labels], spreads[labels])
 
         head = copy.deepcopy(self.head)
         if adapt:
-            draws = torch.randint(len(ids), (self.recipe.test_steps, self.recipe.batch_size), device=ids.device)
-            head.tune(((generate(labels), labels) for labels in draws), candidates, final=True)
+            size = self.recipe.batch_size
+            steps = max(self.recipe.test_steps, math.ceil(_FEATURES_AT_TEST * len(ids) / size))
+            draws = torch.randint(len(ids), (steps, size), device=ids.device)
+            weights = torch.full((size,), 1 / size, device=ids.device)
+            head.tune((Batch(generate(labels), labels, weights) for labels in draws), candidates, final=True)
         return replace(head.create_classifier(candidates, generate), space=self.space)
 
     def _tune_head(self, new: Examples, steps: int) -> None:
         semantics = torch.cat([self.memory.semantics, new.semantics])
         ids = torch.arange(len(semantics), device=semantics.device)
-        self.head.tune(self._mixed_batches(new, steps), Candidates(ids, self.directions(semantics)))
+        means = torch.cat([self.memory.means, new.class_means()])
+        self.head.tune(self._mixed_batches(new, steps) if steps else (), self._list_candidates(ids, semantics, means))
 
-    def _mixed_batches(self, new: Examples, steps: int) -> Iterator[Batch]:
+    def _list_candidates(self, ids: Tensor, semantics: Tensor, means: Tensor) -> Candidates:
+        """The paper's head never meets a semantic vector."""
+        return Candidates(ids, normalize(means, dim=1) if self.recipe.head == "mlp" else self.directions(semantics))
+
+    def _mixed_batches(self, new: Examples, fewest_steps: int) -> Iterator[Batch]:
         """Real features of the new classes (equation 4), and replayed ones of all before them (equation 3)."""
         recipe, old, device = self.recipe, len(self.memory), new.features.device
         # Each old class counts as much as `synthetic_share` of an average new one.
         weight = 0 if recipe.memory == "none" else old * recipe.synthetic_share
-        replayed = int(recipe.batch_size * weight / (weight + len(new.semantics)))
-        real_share = 1 if recipe.memory == "samples" else {"synthetic": 0, "mixed": 0.5, "real": 1}[recipe.replay]
+        old_share = weight / (weight + len(new.semantics))
+        # Beside hundreds of old classes, the new would get a row or two. They get more rows, which each weigh less.
+        replayed = int(recipe.batch_size * min(old_share, 1 - _LEAST_REAL_SHARE))
+        real = recipe.batch_size - replayed
+        weights = torch.full((recipe.batch_size,), (1 - old_share) / real, device=device)
+        weights[:replayed] = old_share / max(replayed, 1)
+        wanted_clips = min(len(new.labels), _CLIPS_OF_NEW_CLASS * len(new.semantics))
+        for_old = math.ceil(_FEATURES_OF_OLD_CLASS * old / replayed) if replayed else 0
+        stored_share = 1 if recipe.memory == "samples" else {"synthetic": 0, "mixed": 0.5, "real": 1}[recipe.replay]
         spreads = self.memory.spreads()
-        for _ in range(steps):
+        for _ in range(max(fewest_steps, math.ceil(wanted_clips / real), for_old)):
             labels = torch.randint(max(old, 1), (replayed,), device=device)
-            stored, made = labels.tensor_split([int(replayed * real_share)])
-            rows = torch.randint(len(new.labels), (recipe.batch_size - replayed,), device=device)
+            stored, made = labels.tensor_split([int(replayed * stored_share)])
+            rows = torch.randint(len(new.labels), (real,), device=device)
             kept = [sample_clips(self.real[label], 1) for label in stored.tolist()]
             synthetic = self.generator.generate(self.memory.means[made], spreads[made])
-            yield torch.cat([*kept, synthetic, new.features[rows]]), torch.cat([labels, old + new.labels[rows]])
+            features = torch.cat([*kept, synthetic, new.features[rows]])
+            yield Batch(features, torch.cat([labels, old + new.labels[rows]]), weights)
 
     def directions(self, semantics: Tensor) -> Tensor:
         """Where semantic vectors point among the features."""

@@ -16,15 +16,16 @@ class CycleRecipe(Recipe):
     # The choices that the paper ablates.
     memory: Literal["prototype-noise", "prototype-samples", "samples", "none"] = "prototype-noise"
     replay: Literal["synthetic", "mixed", "real"] = "synthetic"
-    class_share: float = limited(0.1, 1)  # of the seen classes, learned in each increment
+    class_share: float = limited(0.1, 1, zero=True)  # of the seen classes in each increment; 0 for no increments
     synthetic_share: float = limited(1.0, 100)  # features replayed for an old class, over the clips of a new one
     generator_tuning: Literal["frozen", "once", "incremental"] = "frozen"
-    # Amounts of training.
+    # Amounts of training. The head takes more steps where there are many classes.
     head_steps: int = limited(10)  # in each increment
     test_steps: int = limited(20)  # on synthetic features, at test time
     batch_size: int = limited(512, 65_536)  # of the head
-    encoder_steps: int = limited(150)  # of the CVAE at initialisation
-    generator_steps: int = limited(40)  # of the WGAN at initialisation
+    head_rate: float = limited(1e-5, 1)  # Adam's, for the MLP head
+    encoder_steps: int = limited(0, zero=True)  # of the CVAE; 0 to stop on held-out classes
+    generator_steps: int = limited(0, zero=True)  # of the WGAN; 0 for one pass over the clips
     hidden: int = limited(4096, 16_384)  # width of the hidden layers of the CVAE, the WGAN and the MLP head
 
     @property
@@ -36,6 +37,10 @@ class CycleRecipe(Recipe):
     @property
     def starts_from_texts(self) -> bool:
         return self.head == "residual"  # any other head learns its space outright
+
+    @property
+    def corrects_bias(self) -> bool:
+        return self.calibrated
 
     def for_initialisation(self) -> Self:
         later = ("calibrated", "replay", "class_share", "synthetic_share", "generator_tuning", "test_steps")

@@ -53,6 +53,7 @@ class WganGenerator:
 
     _BATCH = 64
     _CRITIC_STEPS = 5
+    _FEWEST_STEPS, _MOST_STEPS = 10, 200
     _PENALTY, _CLASSIFICATION, _INFORMATION = 10.0, 0.01, 0.1
 
     def __init__(self, examples: Examples, recipe: CycleRecipe) -> None:
@@ -64,12 +65,18 @@ class WganGenerator:
         self._projection = create_mlp(width, hidden, hidden, semantic, device=device)
         for parameter in self._generator[-1].parameters():
             nn.init.zeros_(parameter)
-        self._steps = recipe.generator_steps
+        # In one pass, the critic meets about every clip once.
+        one_pass = math.ceil(len(examples.labels) / (self._CRITIC_STEPS * self._BATCH))
+        self._steps = recipe.generator_steps or min(max(one_pass, self._FEWEST_STEPS), self._MOST_STEPS)
         self.tune(examples, 1.0)
 
     @torch.no_grad()
     def generate(self, means: Tensor, spreads: Tensor) -> Tensor:
-        return self._features.undo(self._forward(self._frozen, self._features(means), spreads / self._features.scale))
+        # Neighbouring rows get opposite noise, so that a few features of a class already have the right mean.
+        half = torch.randn((len(means) + 1) // 2, means.shape[1], device=means.device)
+        noise = torch.stack([half, -half], dim=1).flatten(0, 1)[: len(means)]
+        made = self._forward(self._frozen, self._features(means), spreads / self._features.scale, noise)
+        return self._features.undo(made)
 
     def tune(self, examples: Examples, share: float) -> None:
         statistics, device = Memory.of(examples), examples.features.device
@@ -90,8 +97,8 @@ class WganGenerator:
             descend(others, self._generator_loss(real[0], fake, labels[0], means, texts), "F")
         self._frozen = freeze(self._generator)
 
-    def _forward(self, network: nn.Module, means: Tensor, spreads: Tensor) -> Tensor:
-        noise = torch.randn_like(means)
+    def _forward(self, network: nn.Module, means: Tensor, spreads: Tensor, noise: Tensor | None = None) -> Tensor:
+        noise = torch.randn_like(means) if noise is None else noise
         with fast_products(means.device):
             return means + spreads * (noise + network(torch.cat([means, spreads, noise], -1)))
 

@@ -3,6 +3,7 @@
 import typing
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -10,10 +11,14 @@ from torch.nn.functional import cross_entropy, linear, normalize
 
 from gil.trainer.data.dataset import Examples
 from gil.trainer.learning.classifier import LOGIT_SCALE, Classifier
-from gil.trainer.learning.networks import Adam, Standardiser, create_mlp, descend, fast_products
+from gil.trainer.learning.networks import Adam, Standardiser, descend, fast_products, pass_through
 from gil.trainer.methods.cycle.cycle_recipe import CycleRecipe
 
-Batch = tuple[Tensor, Tensor]  # features [count, width], and labels [count] that index the candidates
+
+class Batch(NamedTuple):
+    features: Tensor  # [count, width]
+    labels: Tensor  # [count], indexing the candidates
+    weights: Tensor  # [count], summing to 1
 
 
 @dataclass(frozen=True)
@@ -21,7 +26,7 @@ class Candidates:
     """The classes that a head chooses among."""
 
     ids: Tensor  # [classes]: a class keeps its id from one increment to the next
-    directions: Tensor  # [classes, width]: where their semantic vectors point among the features
+    directions: Tensor  # [classes, width]: where they lie among the features; unit length
 
 
 class Head(typing.Protocol):
@@ -53,15 +58,16 @@ class ResidualHead:
         offset, overlaps = self._centre @ anchors.T, basis @ basis.T
         start = self._correction @ basis.T  # [width, basis]
         moves, remaining = torch.zeros_like(start), 1.0
-        for features, labels in batches:
+        for features, labels, weights in batches:
             centred = features - self._centre
             with fast_products(features.device):
                 weight = torch.add(basis.T, start, alpha=remaining) + moves @ overlaps
                 cosines = centred @ weight if by_class else centred @ weight @ anchors.T
                 errors = cosines.float().add_(offset).mul_(LOGIT_SCALE).softmax(1)
                 errors[torch.arange(len(labels)), labels] -= 1
+                errors *= weights[:, None]
                 gradient = centred.T @ (errors if by_class else errors @ anchors)
-                moves.mul_(kept).sub_(gradient, alpha=self._STEP * LOGIT_SCALE / len(labels))
+                moves.mul_(kept).sub_(gradient, alpha=self._STEP * LOGIT_SCALE)
             remaining *= 1 if final else kept
         self._correction = torch.addmm(self._correction, moves, basis, beta=remaining)
 
@@ -71,45 +77,50 @@ class ResidualHead:
 
 
 class MlpHead:
-    """The paper's two layers (4096, then the semantic size), tuned through an MLP classifier."""
+    """The paper's two layers (4096, then the semantic size), tuned through an MLP classifier.
 
-    _CLASSIFIER_WIDTH = 512
-    _FEATURES_PER_ANCHOR = 256
+    The layers start as a rotation, and the classifier as the nearest class mean. From a random start, the first steps
+    bent the features' geometry to fit the classifier, which cost eight points of zero-shot accuracy.
+    """
+
+    _FEATURES_PER_ANCHOR = 16
 
     def __init__(self, base: Examples, recipe: CycleRecipe) -> None:
         width, semantic, device = base.features.shape[1], base.semantics.shape[1], base.features.device
-        self._standardise = Standardiser(base.features)
+        self._rate = recipe.head_rate
+        self._scale = Standardiser(base.features).scale  # not its centre, as the space has chosen one
         self._first = nn.Linear(width, recipe.hidden, device=device)
         self._second = nn.Linear(recipe.hidden, semantic, device=device)
+        self._classifier = nn.Linear(semantic, 2 * semantic, device=device)
+        into = nn.init.orthogonal_(base.features.new_empty(recipe.hidden // 2, width))
+        out = nn.init.orthogonal_(base.features.new_empty(semantic, width)) @ into.T
+        units = pass_through([self._first], into)
+        pass_through([self._classifier], torch.eye(semantic, device=device))
         with torch.no_grad():
-            # relu(h) - relu(-h) = h, so the two layers start as a rotation, and keep the features' geometry.
-            into = nn.init.orthogonal_(base.features.new_empty(recipe.hidden // 2, width))
-            out = nn.init.orthogonal_(base.features.new_empty(semantic, width)) @ into.T
-            for parameter in (*self._first.parameters(), *self._second.parameters()):
+            for parameter in self._second.parameters():
                 parameter.zero_()
-            self._first.weight[: 2 * len(into)] = torch.cat([into, -into])
-            self._second.weight[:, : 2 * len(into)] = torch.cat([out, -out], dim=1)
-        self._classifier = create_mlp(semantic, self._CLASSIFIER_WIDTH, device=device).append(nn.ReLU())
-        self._outputs = base.features.new_zeros(0, self._CLASSIFIER_WIDTH)  # a row for each class id
+            self._second.weight[:, :units] = torch.cat([out, -out], dim=1)
+        self._outputs = base.features.new_zeros(0, 2 * semantic)  # the classifier's last layer: a row for each class id
 
     def tune(self, batches: Iterable[Batch], candidates: Candidates, final: bool = False) -> None:
-        added = max(int(candidates.ids.max()) + 1 - len(self._outputs), 0)
-        fresh = torch.randn(added, self._CLASSIFIER_WIDTH, device=self._outputs.device) / self._CLASSIFIER_WIDTH**0.5
-        self._outputs = torch.cat([self._outputs.detach(), fresh]).requires_grad_()
-        network = nn.Sequential(self._first, nn.ReLU(), self._second, self._classifier)
-        optimiser = Adam([*network.parameters(), self._outputs])
-        for features, labels in batches:
+        embed = nn.Sequential(self._first, nn.ReLU(), self._second)
+        with torch.no_grad():
+            added = candidates.directions[candidates.ids >= len(self._outputs)]
+            rows = normalize(embed(added / self._scale), dim=1) @ self._classifier.weight.T
+        self._outputs = torch.cat([self._outputs.detach(), rows]).requires_grad_()
+        optimiser = Adam([*embed.parameters(), *self._classifier.parameters(), self._outputs], self._rate)
+        for features, labels, weights in batches:
             with fast_products(features.device):
-                loss = cross_entropy(network(self._standardise(features)) @ self._outputs[candidates.ids].T, labels)
-            descend(optimiser, loss, "the head")
+                logits = self._classifier(embed(features / self._scale)).relu() @ self._outputs[candidates.ids].T
+            descend(optimiser, cross_entropy(logits.float(), labels, reduction="none") @ weights, "the head")
 
     @torch.no_grad()
     def create_classifier(self, candidates: Candidates, generate: Callable[[Tensor], Tensor]) -> Classifier:
         """Each class's anchor is the mean embedding of its synthetic features. The MLP classifier is dropped."""
-        weight = self._first.weight / self._standardise.scale
-        first = weight, self._first.bias - weight @ self._standardise.centre
+        weight = self._first.weight / self._scale
+        first = weight, self._first.bias.clone()
         labels = torch.arange(len(candidates.ids), device=weight.device).repeat_interleave(self._FEATURES_PER_ANCHOR)
-        blocks = labels.split(8 * self._FEATURES_PER_ANCHOR)
+        blocks = labels.split(64 * self._FEATURES_PER_ANCHOR)
         embedded = (self._second(linear(generate(block), *first).relu()) for block in blocks)
         means = [each.unflatten(0, (-1, self._FEATURES_PER_ANCHOR)).mean(1) for each in embedded]
         anchors = normalize(torch.cat(means), dim=1)

@@ -9,14 +9,11 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any, Self
 
-from torch import Tensor
-
 from gil.cache_format.errors import InputError
 from gil.cache_format.files import file_checksum
 from gil.trainer.data.dataset import Dataset
 from gil.trainer.data.pretraining import Pretraining
-from gil.trainer.learning.balanced import Balanced
-from gil.trainer.learning.learner import Learner, Setup
+from gil.trainer.learning.learner import Setup
 from gil.trainer.learning.method import TrainedMethod
 from gil.trainer.learning.recipe import Recipe, parameter_name
 from gil.trainer.methods.own.adapter import Adapter
@@ -28,17 +25,9 @@ from gil.trainer.methods.own.own_learner import OwnLearner
 _KINDS = (bool, int, float, str)
 
 
-class _Balanced(Balanced):
-    def transductive(self, unseen: Tensor, features: Tensor) -> Tensor:
-        return self._inner.transductive(unseen, features)
-
-
 @dataclass(frozen=True, kw_only=True)
 class OwnMethod(TrainedMethod[Recipe]):
     code: str  # the checksum of their files
-
-    def create_learner(self, setup: Setup) -> Learner:
-        return _Balanced(self.learner(self.recipe, setup))
 
     def changed(self, changes: Mapping[str, object], where: str) -> Self:
         """Text keeps its case, since it may be a file's name."""

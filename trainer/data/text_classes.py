@@ -1,0 +1,75 @@
+"""Pre-training classes that are made up from texts, for those who hold few of Kinetics' videos or none."""
+
+from dataclasses import dataclass
+from itertools import compress
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from gil.cache_format import schema
+from gil.cache_format.names import class_key, respell
+from gil.cache_format.pretraining_texts import TEXT_CLASSES
+from gil.trainer.data.dataset import Dataset, Examples, MadeUp
+from gil.trainer.data.overlap import overlapping_text_classes
+
+TEXTS = "texts"  # as `--pretrain` spells them
+_PAIRS = 4  # of made-up clips in a class
+# The share of the mean video, and of the mean text, that is taken out. All of each would lose how well a text matches
+# videos in general, which is worth two points of zero-shot accuracy.
+_CENTRING = 0.5
+_TEXT_WEIGHT = 0.7
+
+
+@dataclass(frozen=True, eq=False)
+class TextClasses:
+    classes: list[str]
+    semantics: Tensor  # [classes, width], unit length
+    dropped: list[str]  # for overlapping the target's classes
+
+    @classmethod
+    def for_target(cls, target: Dataset, source: str, taught: list[str]) -> "TextClasses | None":
+        """None if the store has no such texts. The `taught` classes are left out, as they have real clips."""
+        if (vectors := target.pretraining_texts) is None:
+            return None
+        is_dropped = overlapping_text_classes(vectors, target)
+        real = set(map(class_key, (*respell(taught, "kinetics400"), *respell(taught, "kinetics600"))))
+        is_kept = ~is_dropped & np.array([class_key(name) not in real for name in TEXT_CLASSES])
+        # Descriptions stand in for every other source that lies among the videos.
+        column = schema.BUILT_IN_SOURCES.index(source if source == schema.NAMES else schema.DESCRIPTIONS)
+        semantics = normalize(vectors[is_kept, column], dim=1)
+        return cls(list(compress(TEXT_CLASSES, is_kept)), semantics, list(compress(TEXT_CLASSES, is_dropped)))
+
+    def make_examples(self, lenders: Examples, real: Examples | None) -> Examples:
+        """The `real` pre-training classes, then these. The `lenders`' clips show where videos lie and how they vary."""
+        means = lenders.class_means()
+        origin, device, count = _CENTRING * means.mean(0), means.device, len(self.classes)
+        centres = origin + _TEXT_WEIGHT * (self.semantics - _CENTRING * self.semantics.mean(0))
+        rows = torch.randint(len(lenders.labels), (count, _PAIRS), device=device)
+        offsets = lenders.features[rows] - means[lenders.labels[rows]]  # [classes, pairs, width]
+        # Each offset goes both ways, so that a class's mean is its centre, however few its clips.
+        features = (centres[:, None] + torch.cat([offsets, -offsets], dim=1)).flatten(0, 1)
+        labels, semantics = torch.arange(count, device=device).repeat_interleave(2 * _PAIRS), self.semantics
+        if real:
+            features, semantics = torch.cat([real.features, features]), torch.cat([real.semantics, semantics])
+            labels = torch.cat([real.labels, len(real.semantics) + labels])
+        return Examples(features, labels, np.arange(len(labels)), semantics, made_up=MadeUp(count, origin))
+
+    def describe(self) -> dict[str, Any]:
+        return {"classes": len(self.classes), "dropped_classes": self.dropped}
+
+
+def explain_lack_of_text_classes(dataset: Dataset, source: str) -> str:
+    """With the remedy."""
+    if not dataset.is_aligned(source):
+        return f"they need a source that is aligned with the videos, and {source} is not. Choose other --semantics."
+    if dataset.pretraining_texts is None:
+        store = dataset.store
+        commands = (
+            f"`gil-cache add-semantics descriptions --dataset {store.dataset} --backbone {backbone}`"
+            for backbone in store.backbone.split("+")
+        )
+        return f"the store lacks their vectors. Add them with {' and '.join(commands)}, which decodes nothing."
+    return "all of them overlap its own classes. Give --pretrain none."

@@ -160,9 +160,8 @@ class Store:
         self.require_finished()
         for source in self.sources:
             self.read_text(source)
-        for name in filter(
-            self.has, (schema.XCLIP_LOGITS, schema.PROPOSED_SPLITS, schema.RETIRED, schema.PRETRAINING_TEXTS)
-        ):
+        optional = schema.XCLIP_LOGITS, schema.PROPOSED_SPLITS, schema.RETIRED, schema.PRETRAINING_TEXTS
+        for name in filter(self.has, optional):
             self.read_array(name)
 
     def salvage(self) -> bool:

@@ -95,6 +95,10 @@ class TextVectors:
         """Whether they lie in the space of the video vectors, as those of the backbone's text tower do."""
         return bool(self.about["aligned"])
 
+    @property
+    def has_all_sentences(self) -> bool:
+        return self.sentences is not None and all(map(len, self.sentences))
+
     def rearranged(self, old: list[str], new: list[str]) -> "TextVectors":
         """The same source for another list of classes."""
         rows = {class_key(name): row for row, name in enumerate(old)}
@@ -109,7 +113,7 @@ class TextVectors:
 
 
 def split_sentences(rows: Vectors, counts: Sequence[int], vectors: Vectors) -> list[Vectors] | None:
-    """`TextVectors.sentences` from the rows of all classes, one after another. None if they do not fit the `vectors`."""
+    """`TextVectors.sentences` from the rows of all classes, in turn. None if they do not fit the `vectors`."""
     fits = len(counts) == len(vectors) and rows.shape == (sum(counts), vectors.shape[1]) and np.isfinite(rows).all()
     return np.split(rows, np.cumsum(counts[:-1], dtype=int)) if fits else None
 

@@ -227,9 +227,8 @@ def _parse_texts(arrays: Arrays, classes: list[str], width: int, abouts: dict[st
         about = {"about": "imported", "aligned": True if built_in else None} | abouts.get(source, {})
         shape = len(theirs), width if built_in and about["aligned"] else None
         vectors = _checked_vectors(arrays, name, shape, np.float32, allow_zeros=not built_in)
-        texts[source] = TextVectors(vectors, about, _parse_sentences(arrays, source, vectors)).rearranged(
-            theirs, classes
-        )
+        sentences = _parse_sentences(arrays, source, vectors)
+        texts[source] = TextVectors(vectors, about, sentences).rearranged(theirs, classes)
     return texts
 
 

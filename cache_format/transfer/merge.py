@@ -125,9 +125,8 @@ def _join_texts(stores: list[Store], classes: list[str]) -> dict[str, TextVector
             is_alike = source in schema.BUILT_IN_SOURCES or _describe_make(known) == _describe_make(text)
             if is_alike and (known.vectors.shape, known.aligned) == (text.vectors.shape, text.aligned):
                 vectors = np.where(known.vectors.any(axis=1, keepdims=True), known.vectors, text.vectors)
-                joined[source] = TextVectors(vectors, known.about, _join_sentences(known, text)).rearranged(
-                    classes, classes
-                )
+                sentences = _join_sentences(known, text)
+                joined[source] = TextVectors(vectors, known.about, sentences).rearranged(classes, classes)
     return joined
 
 
@@ -135,10 +134,8 @@ def _join_sentences(first: TextVectors, second: TextVectors) -> list[Vectors] | 
     """Each class's come from the part whose vector stands."""
     if not first.sentences or not second.sentences:
         return first.sentences
-    return [
-        ours if vector.any() else theirs
-        for vector, ours, theirs in zip(first.vectors, first.sentences, second.sentences, strict=True)
-    ]
+    classes = zip(first.vectors, first.sentences, second.sentences, strict=True)
+    return [ours if vector.any() else theirs for vector, ours, theirs in classes]
 
 
 def _describe_make(text: TextVectors) -> str:

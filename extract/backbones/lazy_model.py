@@ -76,12 +76,9 @@ class LazyModel:
 
     def has_encoded(self, texts: ClassTexts, stored: TextVectors) -> bool:
         """Whether `encode_texts` would give nothing new."""
-        lacks_sentences = (
-            self.backbone.has_text_tower
-            and texts.has_several
-            and not (stored.sentences and all(map(len, stored.sentences)))
-        )
-        return stored.about == self.describe_texts(texts) and not lacks_sentences
+        if self.backbone.has_text_tower and texts.has_several and not stored.has_all_sentences:
+            return False
+        return stored.about == self.describe_texts(texts)
 
     def find_pretraining_texts(self, may_encode: bool) -> Vectors | None:
         """Those that ship for its weights. Others take from half a minute to many, once on each machine."""

@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from gil.cache_format.pretraining_texts import read_pretraining_texts
 from gil.cache_format.reader import Store
 from gil.cache_format.schema import DONE, Rows
 from gil.trainer.data.footage import Footage, locate_footage
+from gil.trainer.data.sentences import Sentences
 
 Indices = NDArray[np.int64]
 MOST_CLASSES = 20_000
@@ -95,7 +96,8 @@ class Dataset:
         self.features = torch.from_numpy(vectors).to(device)
         normalize(self.features, dim=1, out=self.features)
         self._semantics: dict[str, Tensor] = {}
-        self._is_aligned: dict[str, bool] = {}
+        self._sentences: dict[str, Sentences | None] = {}
+        self._read_text = cache(store.read_text)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -107,9 +109,7 @@ class Dataset:
 
     def is_aligned(self, source: str) -> bool:
         """Whether it has this source, in a form that can score clips with no training."""
-        if source not in self._is_aligned:
-            self._is_aligned[source] = source in self.store.sources and self.store.read_text(source).aligned
-        return self._is_aligned[source]
+        return source in self.store.sources and self._read_text(source).aligned
 
     @cached_property
     def pretraining_texts(self) -> Tensor | None:
@@ -122,6 +122,15 @@ class Dataset:
         if source not in self._semantics:
             self._semantics[source] = self._read_semantics(source)
         return self._semantics[source]
+
+    def sentences(self, source: str) -> Sentences | None:
+        """If the store has those behind every class."""
+        if source not in self._sentences:
+            semantics, text = self.semantics(source), self._read_text(source)
+            text = text.rearranged(self.store.classes, self.classes)
+            rows = text.sentences if text.has_all_sentences else None
+            self._sentences[source] = Sentences.of(semantics, rows) if rows else None
+        return self._sentences[source]
 
     def examples(self, source: str) -> Examples:
         return self.label(self.features, self.semantics(source))
@@ -139,7 +148,7 @@ class Dataset:
                 f"{store.path} has no semantic source {source!r}, only {', '.join(store.sources) or 'vectors'}. Add it"
                 f" with {adding}."
             )
-        text = store.read_text(source).rearranged(store.classes, self.classes)
+        text = self._read_text(source).rearranged(store.classes, self.classes)
         if lacking := text.about.get("lacking"):
             raise InputError(f"{store.path}: {source} lacks {some_of(lacking)}, which came later. Run {adding} again.")
         return normalize(torch.from_numpy(text.vectors), dim=1).to(self.features.device)

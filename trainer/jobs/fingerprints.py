@@ -55,6 +55,8 @@ def _describe_inputs(target: Target, method: Method) -> list[object]:
     if pretraining and source in pretraining.dataset.store.sources:
         base = pretraining.dataset
         inputs += [describe_vectors(base, base.examples(source)), digest_arrays(pretraining.rows)]
+    if sentences := method.read_sentences(target.dataset):
+        inputs.append(digest_arrays(sentences.deviations.cpu().numpy()))
     if texts := method.choose_text_classes(target):
         inputs.append(digest_arrays(texts.semantics.cpu().numpy()))
     return [*inputs, str(target.dataset.store), target.dataset.is_aligned(source)]

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from gil.cache_format.errors import TrainingError
 from gil.trainer.data.dataset import Examples
+from gil.trainer.data.sentences import Sentences
 from gil.trainer.learning.classifier import Classifier
 from gil.trainer.learning.memory import Memory
 
@@ -43,6 +44,7 @@ class Setup:
     aligned: bool  # whether semantic vectors lie among the features
     device: torch.device = CPU
     starts: dict[Hashable, Any] = field(default_factory=dict)  # costly ones, kept for methods that begin alike
+    sentences: Sentences | None = None  # behind the semantic vectors
 
 
 class Learner:

@@ -11,6 +11,7 @@ from gil.cache_format import schema
 from gil.cache_format.errors import InputError
 from gil.trainer.data.dataset import Dataset, Examples
 from gil.trainer.data.pretraining import DEFAULT_PRETRAINING, Pretraining
+from gil.trainer.data.sentences import Sentences
 from gil.trainer.data.target import Target
 from gil.trainer.data.text_classes import TEXTS, TextClasses, explain_lack_of_text_classes
 from gil.trainer.learning.balanced import Balanced
@@ -86,6 +87,9 @@ class Method(ABC):
     def read(self, dataset: Dataset) -> Examples:
         return dataset.examples(self.recipe.semantics)
 
+    def read_sentences(self, dataset: Dataset) -> Sentences | None:
+        return None
+
     def read_pretraining(self, pretraining: Pretraining | None) -> Examples | None:
         return None
 
@@ -153,6 +157,9 @@ class TrainedMethod(Method, Generic[OwnRecipe]):
         given = {"pre-training": " and ".join(sets) or "none", "bias correction": self._describe_correction()}
         return super().describe_terms(target) | given
 
+    def read_sentences(self, dataset: Dataset) -> Sentences | None:
+        return dataset.sentences(self.recipe.semantics)
+
     def read_pretraining(self, pretraining: Pretraining | None) -> Examples | None:
         return pretraining.examples(self.recipe.semantics) if pretraining else None
 
@@ -210,7 +217,8 @@ class Trainer:
     def __init__(self, method: Method, target: Target, starts: dict[Hashable, Any]) -> None:
         dataset, self.method, self._pretraining = target.dataset, method, target.pretraining
         self.everything, self._texts = method.read(dataset), method.choose_text_classes(target)
-        self.setup = Setup(dataset.is_aligned(method.recipe.semantics), dataset.features.device, starts)
+        aligned = dataset.is_aligned(method.recipe.semantics)
+        self.setup = Setup(aligned, dataset.features.device, starts, method.read_sentences(dataset))
 
     def create_learner(self) -> Learner:
         """One that has not met the pre-training set's clips."""

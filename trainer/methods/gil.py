@@ -14,6 +14,7 @@ from gil.trainer.learning.method import TrainedMethod
 from gil.trainer.methods.cycle import score_weights, transductive
 from gil.trainer.methods.cycle.cycle import Cycle
 from gil.trainer.methods.cycle.cycle_recipe import CycleRecipe
+from gil.trainer.methods.cycle.refinement import refine
 
 _MOST_SHARED = 4  # gil-paper's networks take 0.4 GB each time
 
@@ -61,11 +62,8 @@ class GilLearner(Learner):
             self.known = torch.cat([self.known.to(places.device), places])
             self._latest, self._is_weighed = (start, task), not start.recipe.calibrated
 
-    def zero_shot(self, unseen: Tensor) -> Classifier:
-        if not self._cycle:
-            return Classifier(unseen)
-        with self.seeded():
-            return self._cycle.create_classifier(self.known[:0], unseen)
+    def zero_shot(self, unseen: Tensor) -> Scorer:
+        return self._classify_unseen(self._cycle, unseen) if self._cycle else Classifier(unseen)
 
     def generalised(self, unseen: Tensor) -> Classifier:
         with self.seeded():
@@ -80,10 +78,11 @@ class GilLearner(Learner):
         )
 
     def transductive(self, unseen: Tensor, features: Tensor) -> Tensor:
-        classifier = self.zero_shot(unseen)
-        unwhitened = torch.eye(features.shape[1], device=features.device)
-        whitening = self._cycle.memory.whitening(1.0) if self._cycle else unwhitened
-        return transductive.refine(classifier.project(features), classifier.scores(features), whitening)
+        scores = self.zero_shot(unseen).scores(features)
+        if not self._cycle:
+            return transductive.sharpen(features, scores)
+        points = self._cycle.space.project(features) if self._cycle.space else features
+        return transductive.sharpen(points @ self._cycle.memory.whitening(1.0), scores)
 
     def few_shot(self, shots: Examples, features: Tensor) -> Tensor:
         """If it has learned nothing yet, the shots are its first classes."""
@@ -121,13 +120,20 @@ class GilLearner(Learner):
         cycle, classifiers = self._latest[0].fork(), list[Scorer]()
 
         def keep() -> None:
-            with self.seeded():
-                classifiers.append(cycle.create_classifier(self.known[:0], unseen))
+            classifiers.append(self._classify_unseen(cycle, unseen))
 
         keep()
         with self.seeded():
             cycle.learn(self._latest[1], keep)
         return classifiers
+
+    def _classify_unseen(self, cycle: Cycle, unseen: Tensor) -> Scorer:
+        with self.seeded():
+            classifier = cycle.create_classifier(self.known[:0], unseen)
+        if not cycle.recipe.refined or cycle.space or not (real := cycle.real_places):
+            return classifier
+        sentences = self.setup.sentences and self.setup.sentences.behind(unseen)
+        return refine(classifier, unseen, sentences, cycle.memory, real)
 
     def _weigh(self) -> None:
         """Each task is rehearsed once. The weights are the mean over the tasks, by their classes."""
@@ -158,7 +164,14 @@ GIL = TrainedMethod(
     recipe=CycleRecipe(),
 )
 _PAPER = CycleRecipe(
-    encoder="cvae", generator="wgan", head="mlp", calibrated=False, head_steps=3, test_steps=10, batch_size=256
+    encoder="cvae",
+    generator="wgan",
+    head="mlp",
+    calibrated=False,
+    refined=False,
+    head_steps=3,
+    test_steps=10,
+    batch_size=256,
 )
 GIL_PAPER = replace(GIL, name="gil-paper", about="GIL as published", recipe=_PAPER)
 NO_INCREMENTS = replace(

@@ -61,7 +61,7 @@ def find_clips(dataset, features):
 )
 def test_what_is_replayed_beside_the_new_clips(dataset, increments, changes, replayed, real):
     learner = fit(dataset, **changes)
-    (_, first_labels), (features, labels) = increments
+    (_, first_labels, _), (features, labels, _) = increments
     rows, is_clip = find_clips(dataset, features)
     is_old = (labels < 3).numpy()
     assert set(first_labels.tolist()) == {0, 1, 2}
@@ -88,7 +88,7 @@ def test_what_the_memory_holds(dataset, memory, clips, is_exact):
 @pytest.mark.parametrize(("share", "sizes"), [(1, [6]), (0.34, [2, 2, 2]), (0.01, [1] * 6)])
 def test_the_classes_in_each_increment(dataset, increments, share, sizes):
     fit(dataset, class_share=share, memory="none")
-    assert [len(labels.unique()) for _, labels in increments] == sizes
+    assert [len(labels.unique()) for _, labels, _ in increments] == sizes
 
 
 @pytest.mark.parametrize(("tuning", "classes"), [("frozen", []), ("once", [6]), ("incremental", [3, 3])])
@@ -146,10 +146,10 @@ def test_the_weights_of_the_scores_keep_seen_and_unseen_classes_level():
 
 
 def test_a_copy_of_the_head_is_tuned_at_test_time_on_what_e_and_f_make_of_the_unseen_classes(dataset, increments):
-    learner, unseen = fit(dataset, test_steps=4), dataset.semantics("descriptions")[6:]
+    learner, unseen = fit(dataset, test_steps=4, refined=False), dataset.semantics("descriptions")[6:]
     increments.clear()
     first, second = learner.zero_shot(unseen), learner.zero_shot(unseen)
-    features, labels = increments[0]
+    features, labels, _ = increments[0]
     assert len(labels) == 4 * 240
     means = torch.stack([features[labels == label].mean(0) for label in range(2)])
     torch.testing.assert_close(means, learner.cycle.encoder.predict(unseen)[0], atol=0.02, rtol=0)

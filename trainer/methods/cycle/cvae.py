@@ -35,12 +35,12 @@ class CvaeEncoder:
     So the decoder starts with the semantic vector passing through its hidden layers, and its last layer is solved for.
     """
 
-    def __init__(self, memory: Memory, recipe: CycleRecipe, made_up: int) -> None:
-        """The last `made_up` classes of the memory were made from texts."""
+    def __init__(self, memory: Memory, recipe: CycleRecipe, made_up: range) -> None:
+        """`made_up` are the places in the memory of the classes made from texts."""
         (_, semantic), (_, width), hidden = memory.semantics.shape, memory.means.shape, recipe.hidden
         device = memory.means.device
         self._texts, self._means = Standardiser(memory.semantics), Standardiser(memory.means)
-        self._made_up = slice(len(memory) - made_up, len(memory))
+        self._made_up = slice(made_up.start, made_up.stop)
         encode = create_mlp(semantic, hidden, hidden, 2 * _LATENT, device=device)
         decode = create_mlp(semantic + _LATENT, hidden, hidden, 2 * width, device=device)
         # Where the hidden layers are too narrow for every direction, the classes' main ones pass.

@@ -35,7 +35,7 @@ class Cycle:
     head: Head
     memory: Memory
     real: list[Tensor] = field(default_factory=list)  # for each remembered class, the clips that the recipe replays
-    has_made_up_classes: bool = False
+    made_up: range = range(0)  # the places in the memory of the classes made from texts
 
     @classmethod
     def initialise(cls, recipe: CycleRecipe, base: Examples, aligned: bool, is_pretraining: bool) -> "Cycle":
@@ -44,7 +44,8 @@ class Cycle:
         space = None if aligned else fit_space(base)
         base = _project(base, space)
         statistics, real = _summarise(base, recipe)
-        centre, made_up = statistics.means.mean(0), base.made_up.classes if base.made_up else 0
+        centre, count = statistics.means.mean(0), len(statistics)
+        made_up = range(count - base.made_up.classes, count) if base.made_up else range(0)
         encoder = CvaeEncoder(statistics, recipe, made_up) if recipe.encoder == "cvae" else None
         cycle = cls(
             recipe,
@@ -54,7 +55,7 @@ class Cycle:
             WganGenerator(base, recipe) if recipe.generator == "wgan" else GaussianGenerator(statistics),
             MlpHead(base, recipe) if recipe.head == "mlp" else ResidualHead(centre),
             Memory.of(base.of_classes(np.arange(0))),
-            has_made_up_classes=bool(made_up),
+            made_up=made_up,
         )
         if is_pretraining:
             cycle._tune_head(base, 10 * recipe.head_steps)
@@ -72,6 +73,10 @@ class Cycle:
     @property
     def memory_bytes(self) -> int:
         return sum(part.nbytes for part in (*vars(self.memory).values(), *self.real))
+
+    @property
+    def real_places(self) -> list[int]:
+        return [place for place in range(len(self.memory)) if place not in self.made_up]
 
     def with_recipe(self, recipe: CycleRecipe, base: Examples) -> "Cycle":
         """To go on under a recipe that differs only in what acts after initialisation on `base`."""
@@ -112,7 +117,7 @@ class Cycle:
         """
         predicted_means, predicted_spreads = self.encoder.predict(unseen)
         remembered = self.memory.means[known]
-        if self.has_made_up_classes and self.recipe.head == "mlp":
+        if self.made_up and self.recipe.head == "mlp":
             # E's answers then lie apart from real clips, and the prototypes alone would draw every clip to them.
             remembered = remembered.lerp(self.encoder.predict(self.memory.semantics[known])[0], _SHARE_OF_E)
         means = torch.cat([remembered, predicted_means])

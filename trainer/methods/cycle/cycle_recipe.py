@@ -13,6 +13,7 @@ class CycleRecipe(Recipe):
     generator: Literal["gaussian", "wgan"] = "gaussian"
     head: Literal["residual", "mlp"] = "residual"
     calibrated: bool = True  # weigh class prototypes against the head's score, on pseudo-unseen classes
+    refined: bool = True  # add to zero-shot scores what the memory and each class's sentences tell
     # The choices that the paper ablates.
     memory: Literal["prototype-noise", "prototype-samples", "samples", "none"] = "prototype-noise"
     replay: Literal["synthetic", "mixed", "real"] = "synthetic"
@@ -43,6 +44,6 @@ class CycleRecipe(Recipe):
         return self.calibrated
 
     def for_initialisation(self) -> Self:
-        later = ("calibrated", "replay", "class_share", "synthetic_share", "generator_tuning", "test_steps")
+        later = ("calibrated", "refined", "replay", "class_share", "synthetic_share", "generator_tuning", "test_steps")
         memory = self.memory if "samples" in self.memory else CycleRecipe.memory
         return replace(self, memory=memory, **{name: getattr(CycleRecipe, name) for name in later})

@@ -10,13 +10,13 @@ _ROUNDS = 10
 _WEIGHT = 12.0  # of a clip's cosine to a class's cluster, beside the classifier's logits
 
 
-def refine(features: Tensor, scores: Tensor, whitening: Tensor) -> Tensor:
+def sharpen(features: Tensor, scores: Tensor) -> Tensor:
     """EM in which each class gathers a cluster of clips. [clips, classes] scores in, and out.
 
     Nothing assumes that classes are equal in size, or even present. A clip is compared with each cluster
     less itself, so a class with few clips or none cannot confirm its own mistakes.
     """
-    points = (features - features.mean(0)) @ whitening
+    points = features - features.mean(0)
     refined = scores.clone()
     blocks = list(zip(*(each.split(CLIPS_AT_ONCE) for each in (points, scores, refined)), strict=True))
     for _ in range(_ROUNDS):

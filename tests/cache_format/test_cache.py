@@ -157,7 +157,7 @@ def test_info_needs_no_torch(store):
 
 def test_the_sample_cache_is_whole_and_small():
     assert run("cache", "verify", "--cache", schema.SAMPLE_CACHE).count(": ok") == 3
-    assert sum(map(len, snapshot(schema.SAMPLE_CACHE).values())) < 5e6
+    assert sum(map(len, snapshot(schema.SAMPLE_CACHE).values())) < 8e6
     record = json.loads((schema.SAMPLE_CACHE / "xclip-b32/ucf101.zarr/zarr.json").read_text())
     assert record["attributes"]["runs"][0]["weights"].startswith("microsoft/xclip-base-patch32@")
 

@@ -157,7 +157,7 @@ def test_cores_are_contended_when_our_threads_queue_for_them(before, after, expe
 def test_the_head_learns_alike_for_many_classes(monkeypatch):
     torch.manual_seed(0)
     anchors, labels = torch.nn.functional.normalize(torch.randn(30, 16)), torch.randint(30, (3, 64))
-    batches = [(anchors[each] / 10 + torch.randn(64, 16) / 20, each) for each in labels]
+    batches = [(anchors[each] / 10 + torch.randn(64, 16) / 20, each, torch.full((64,), 1 / 64)) for each in labels]
     candidates, weights = Candidates(torch.arange(30), anchors), []
     for most in (30, 29):
         monkeypatch.setattr(ResidualHead, "_MOST_CLASSES_AS_BASIS", most)

@@ -49,7 +49,8 @@ class CvaeEncoder:
         self._encode: nn.Module = encode
         self._decode: nn.Module = decode[:-1]
         self._train(memory, recipe.encoder_steps)
-        self._hidden = memory.means.new_zeros(0, hidden)  # of the memory's first classes
+        # Kept, since after pre-training every memory starts with these classes.
+        self._first = memory.semantics, self._embed(memory.semantics)
         self.update(memory)
 
     def fork(self) -> "CvaeEncoder":
@@ -62,8 +63,11 @@ class CvaeEncoder:
     def predict(self, semantics: Tensor) -> tuple[Tensor, Tensor]:
         if not self._is_fitted:
             memory, self._is_fitted = self._memory, True
-            self._hidden = torch.cat([self._hidden, self._embed(memory.semantics[len(self._hidden) :])])
-            self._last = _solve(self._hidden, self._list_targets(memory), self._mark_made_up(memory))
+            semantics_at_first, hidden = self._first
+            if not torch.equal(memory.semantics[: len(hidden)], semantics_at_first):
+                hidden = hidden[:0]
+            hidden = torch.cat([hidden, self._embed(memory.semantics[len(hidden) :])])
+            self._last = _solve(hidden, self._list_targets(memory), self._mark_made_up(memory))
         weight, bias = self._last
         means, log_spreads = torch.addmm(bias, self._embed(semantics), weight).chunk(2, 1)
         return self._means.undo(means), log_spreads.exp()

@@ -19,12 +19,14 @@ from gil.trainer.learning.recipe import Recipe, limited
 
 NETWORK_SKILLS = Skill.CLASSIFY | Skill.TAKE_SHOTS | Skill.CONTINUE
 _FEWEST_CLASSES = 10  # a smaller task is trained for as long
+_MANY_CLASSES, _CLIPS_PER_CLASS = 100, 60  # a task with more classes counts only as many as its clips would fill
 
 
 @dataclass(frozen=True, kw_only=True)
 class NetworkRecipe(Recipe):
-    class_steps: int = limited(12)  # for each class of a task
-    rate: float = limited(3e-3, 1)
+    class_steps: int = limited(4)  # for each class of a task
+    rate: float = limited(1e-3, 1)
+    pretrained_rate_share: float = limited(1.0, 1)  # of `rate`, on a pre-training set and after one
     batch_size: int = limited(128, 65_536)
     hidden: int = limited(512, 16_384)
 
@@ -43,6 +45,11 @@ class NetworkLearner(Learner, ABC, Generic[OwnNetworkRecipe]):
         self.recipe = recipe
         self._space: Space | None = None
         self.texts = torch.zeros(0)  # [classes so far, semantic width], standardised
+
+    @property
+    def rate(self) -> float:
+        is_pretrained = len(self.texts) > sum(map(len, self.tasks))
+        return self.recipe.rate * (self.recipe.pretrained_rate_share if is_pretrained else 1)
 
     @abstractmethod
     def build(self, width: int, semantic_width: int, device: torch.device) -> None:
@@ -86,7 +93,8 @@ class NetworkLearner(Learner, ABC, Generic[OwnNetworkRecipe]):
                 self.build(examples.features.shape[1], examples.semantics.shape[1], examples.features.device)
             first = len(self.texts)
             self.texts = torch.cat([self.texts, self._standardise(examples.semantics)])
-            steps = self.recipe.class_steps * max(len(examples.semantics), _FEWEST_CLASSES)
+            most = max(_MANY_CLASSES, len(examples.labels) // _CLIPS_PER_CLASS)
+            steps = self.recipe.class_steps * min(max(len(examples.semantics), _FEWEST_CLASSES), most)
             self.train(self._space.project(examples.features), first + examples.labels, steps)
 
     def _classify_latest(self, count: int, unseen: Tensor) -> Classifier:
@@ -109,6 +117,11 @@ class Reservoir:
     def with_kept(self, *new: Tensor) -> list[Tensor]:
         """Each column of the new clips, after that of the kept ones."""
         return [torch.cat(pair) for pair in zip(self._columns[1:], new, strict=True)] if self._columns else list(new)
+
+    def draw(self, count: int) -> tuple[Tensor, ...]:
+        """Each column of up to `count` distinct kept clips."""
+        rows = torch.randperm(len(self._columns[0]))[:count]
+        return tuple(column[rows] for column in self._columns[1:])
 
     def offer(self, *new: Tensor) -> None:
         draws = torch.cat([*self._columns[:1], torch.rand(len(new[0]), device=new[0].device)])

@@ -25,8 +25,6 @@ _FEATURES_PER_CLASS = 50
 
 @dataclass(frozen=True, kw_only=True)
 class GrczslRecipe(NetworkRecipe):
-    class_steps: int = limited(3)
-    rate: float = limited(1e-3, 1)
     latent: int = limited(50, 4096)
 
 
@@ -46,7 +44,7 @@ class Grczsl(NetworkLearner[GrczslRecipe]):
         recipe, old = self.recipe, int(labels.min())
         # Old and new classes count equally. Replay comes from the decoder as it was before this task.
         replayed, frozen = recipe.batch_size * old // len(self.texts), copy.deepcopy(self._decode)
-        optimiser = Adam([*self._encode.parameters(), *self._decode.parameters()], recipe.rate)
+        optimiser = Adam([*self._encode.parameters(), *self._decode.parameters()], self.rate)
         for _ in range(steps):
             real, new = draw_batch(recipe.batch_size - replayed, features, labels)
             texts = self.texts[torch.cat([torch.randint(max(old, 1), (replayed,), device=new.device), new])]

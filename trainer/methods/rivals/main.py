@@ -13,11 +13,17 @@ from gil.trainer.learning.network_learner import NETWORK_SKILLS, NetworkLearner,
 from gil.trainer.learning.networks import Adam, descend, draw_batch, fast_products
 from gil.trainer.learning.recipe import limited
 
+_MOST_CLASSES = 150  # that one step encodes, unless its batch has more
+
 
 @dataclass(frozen=True, kw_only=True)
 class MainRecipe(NetworkRecipe):
+    class_steps: int = limited(12)
+    rate: float = limited(3e-3, 1)
+    pretrained_rate_share: float = limited(0.1, 1)
     block: Literal["self-gating", "polynomial", "none"] = "self-gating"
     depth: int = limited(1, 3)
+    logits: Literal["dot", "cosine"] = "cosine"  # the paper's are dot products, which score lower here
     inverse_weight: float = limited(0.5, 1000, zero=True)
     reservoir: int = limited(500, 10**9, zero=True)  # clips
     meta: bool = True  # Reptile; else plain Adam, for as many steps
@@ -56,27 +62,40 @@ class Main(NetworkLearner[MainRecipe]):
         recipe = self.recipe
         clips, classes = self._reservoir.with_kept(features, labels)
         parameters = [*self._encode.parameters(), *(self._invert.parameters() if recipe.inverse_weight else ())]
-        optimiser = Adam(parameters, recipe.rate)
+        optimiser = Adam(parameters, self.rate)
         inner_steps = recipe.inner_steps if recipe.meta else 1
         for _ in range(max(steps // inner_steps, 1)):
-            batch = draw_batch(recipe.batch_size, clips, classes)
+            batch, of_batch = draw_batch(recipe.batch_size, clips, classes)
+            texts, of_batch = self._choose_classes(of_batch)
             before = [parameter.detach().clone() for parameter in parameters] if recipe.meta else []
             for _ in range(inner_steps):
-                descend(optimiser, self._loss(*batch), "MAIN")
+                descend(optimiser, self._loss(batch, of_batch, texts), "MAIN")
             for parameter, start in zip(parameters, before, strict=False):
                 parameter.data.lerp_(start, 1 - recipe.meta_rate)
         self._reservoir.offer(features, labels)
 
     @torch.no_grad()
     def classify(self, known: Tensor, unseen: Tensor) -> Classifier:
-        return Classifier(normalize(self._encode(torch.cat([self.texts[known], unseen])), dim=1))
+        return Classifier(self._to_anchors(self._encode(torch.cat([self.texts[known], unseen]))))
 
-    def _loss(self, features: Tensor, labels: Tensor) -> Tensor:
+    def _choose_classes(self, labels: Tensor) -> tuple[Tensor, Tensor]:
+        """The semantic vectors that a batch is scored against, and its labels among them."""
+        if len(self.texts) <= _MOST_CLASSES:
+            return self.texts, labels
+        draws = torch.rand(len(self.texts), device=labels.device).index_fill_(0, labels, -1)
+        chosen = draws.argsort()[: max(_MOST_CLASSES, len(labels.unique()))].sort().values
+        return self.texts[chosen], torch.searchsorted(chosen, labels)
+
+    def _to_anchors(self, encoded: Tensor) -> Tensor:
+        """A `Classifier` multiplies by its scale, which dot products do without."""
+        return normalize(encoded, dim=1) if self.recipe.logits == "cosine" else encoded / CENTRED_LOGIT_SCALE
+
+    def _loss(self, features: Tensor, labels: Tensor, texts: Tensor) -> Tensor:
         with fast_products(features.device):
-            encoded = self._encode(self.texts)
+            encoded = self._encode(texts)
             inverted = self._invert(encoded).float()
-        logits = CENTRED_LOGIT_SCALE * normalize(features, dim=1) @ normalize(encoded.float(), dim=1).T
-        return cross_entropy(logits, labels) + self.recipe.inverse_weight * mse_loss(inverted, self.texts)
+        logits = CENTRED_LOGIT_SCALE * normalize(features, dim=1) @ self._to_anchors(encoded.float()).T
+        return cross_entropy(logits, labels) + self.recipe.inverse_weight * mse_loss(inverted, texts)
 
 
 MAIN = TrainedMethod(

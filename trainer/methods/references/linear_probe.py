@@ -39,5 +39,9 @@ class _WithoutTexts(FixedRule):
 
 
 LINEAR_PROBE = _WithoutTexts(
-    "linear-probe", "logistic regression on the shots", learner=LinearProbe, skills=Skill.TAKE_SHOTS
+    "linear-probe",
+    "logistic regression on the shots",
+    learner=LinearProbe,
+    skills=Skill.TAKE_SHOTS,
+    search=f"{len(_CANDIDATES)} candidates, in each run, on pseudo-unseen classes or the shots",
 )

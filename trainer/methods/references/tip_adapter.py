@@ -55,4 +55,10 @@ def _count_hits(shots: Examples, test: Examples) -> Tensor:
     return hits
 
 
-TIP_ADAPTER = FixedRule("tip-adapter", "Tip-Adapter's training-free rule", learner=TipAdapter, skills=Skill.TAKE_SHOTS)
+TIP_ADAPTER = FixedRule(
+    "tip-adapter",
+    "Tip-Adapter's training-free rule",
+    learner=TipAdapter,
+    skills=Skill.TAKE_SHOTS,
+    search=f"{len(_ALPHAS) * len(_BETAS):,} candidates, in each run, on pseudo-unseen classes or the shots",
+)

@@ -8,7 +8,13 @@ from torch import Tensor
 
 from gil.trainer.learning.classifier import Classifier
 from gil.trainer.learning.method import TrainedMethod
-from gil.trainer.learning.network_learner import NETWORK_SKILLS, NetworkLearner, NetworkRecipe, fit_anchors
+from gil.trainer.learning.network_learner import (
+    NETWORK_SEARCH,
+    NETWORK_SKILLS,
+    NetworkLearner,
+    NetworkRecipe,
+    fit_anchors,
+)
 from gil.trainer.learning.networks import (
     Adam,
     create_mlp,
@@ -65,5 +71,10 @@ class Grczsl(NetworkLearner[GrczslRecipe]):
 
 
 GRCZSL = TrainedMethod(
-    "grczsl", "a conditional VAE with generative replay", learner=Grczsl, recipe=GrczslRecipe(), skills=NETWORK_SKILLS
+    "grczsl",
+    "a conditional VAE with generative replay",
+    learner=Grczsl,
+    recipe=GrczslRecipe(),
+    skills=NETWORK_SKILLS,
+    search=NETWORK_SEARCH,
 )

@@ -27,7 +27,7 @@ _SHARPNESS = 10.0  # of the gate, for each nat of entropy
 @dataclass(frozen=True)
 class _Gated:
     seen: Classifier
-    unseen: Classifier
+    unseen: Scorer
     detector: nn.Module
     threshold: Tensor
 
@@ -45,9 +45,8 @@ class Od(GilLearner):
     def learn(self, task: Examples) -> None:
         super().learn(task)
         if len(task.labels) and isinstance(start := self.cycle.generator, WganGenerator):
-            features = self.cycle.space.project(task.features) if self.cycle.space else task.features
             with self.seeded():
-                self.cycle.generator = OdGenerator(start, replace(task, features=features))
+                self.cycle.generator = OdGenerator(start, replace(task, features=self._project(task.features)))
 
     def generalised(self, unseen: Tensor) -> Classifier:
         with self.seeded():
@@ -58,11 +57,14 @@ class Od(GilLearner):
             return self.generalised(unseen[:0])
         task, cycle, among_unseen = self._latest[1], self.cycle, self.zero_shot(unseen)
         with self.seeded():
-            real, classes = among_unseen.project(task.features), len(task.semantics)
+            real, classes = self._project(task.features), len(task.semantics)
             among_seen = Classifier(fit_anchors(real, task.labels, classes), space=cycle.space)
             means, spreads = (each.repeat_interleave(_FEATURES_PER_CLASS, 0) for each in cycle.encoder.predict(unseen))
             detector = _fit_detector(real, task.labels, classes, cycle.generator.generate(means, spreads))
         return _Gated(among_seen, among_unseen, detector, _entropy(detector(real)).mean())
+
+    def _project(self, features: Tensor) -> Tensor:
+        return self.cycle.space.project(features) if self.cycle.space else features
 
 
 def _fit_detector(real: Tensor, labels: Tensor, classes: int, fake: Tensor) -> nn.Module:

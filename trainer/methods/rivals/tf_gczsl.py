@@ -9,7 +9,14 @@ from torch import Tensor, nn
 
 from gil.trainer.learning.classifier import Classifier
 from gil.trainer.learning.method import TrainedMethod
-from gil.trainer.learning.network_learner import NETWORK_SKILLS, NetworkLearner, NetworkRecipe, Reservoir, fit_anchors
+from gil.trainer.learning.network_learner import (
+    NETWORK_SEARCH,
+    NETWORK_SKILLS,
+    NetworkLearner,
+    NetworkRecipe,
+    Reservoir,
+    fit_anchors,
+)
 from gil.trainer.learning.networks import Adam, descend, draw_batch, fast_products, generate_each, sample_latent
 from gil.trainer.learning.recipe import limited
 
@@ -134,4 +141,5 @@ TF_GCZSL = TrainedMethod(
     learner=TfGczsl,
     recipe=TfGczslRecipe(),
     skills=NETWORK_SKILLS,
+    search=NETWORK_SEARCH,
 )

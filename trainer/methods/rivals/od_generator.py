@@ -12,7 +12,7 @@ from gil.trainer.methods.cycle.generator import WganGenerator
 
 _COSINE, _RECONSTRUCTION = 0.1, 0.01  # the authors' weights
 _DECODER_WIDTH, _DECODER_BATCH, _DECODER_STEPS = 512, 64, 50
-_SHARE = 0.25  # of the effort of F's initialisation
+_MOST_TUNING_STEPS = 10  # of F
 
 
 class OdGenerator(WganGenerator):
@@ -27,7 +27,8 @@ class OdGenerator(WganGenerator):
         for _ in range(_DECODER_STEPS):  # F takes few steps, so the decoder must be of use from the first
             real, labels = draw_batch(_DECODER_BATCH, features, seen.labels)
             descend(self._decoder_optimiser, self._reconstruction_loss(real, texts[labels]), "the decoder")
-        self.tune(seen, _SHARE)
+        self._steps = min(self._steps, _MOST_TUNING_STEPS)
+        self.tune(seen, 1.0)
 
     def _generator_loss(self, real: Tensor, fake: Tensor, labels: Tensor, means: Tensor, texts: Tensor) -> Tensor:
         """The decoder takes its own step first, on both the real and the generated features."""

@@ -105,9 +105,12 @@ def tables(
     backbone: Annotated[str | None, option(COMMON, "Only this backbone.", show_default="all in the cache")] = None,
     method: Annotated[
         list[str] | None,
-        option(usage.METHOD, "Such as gil or gil-paper; a wrong name lists them all. Repeatable.", show_default="all"),
+        option(
+            usage.METHOD, "gil, gil-paper or main; or your own, as MODULE:FUNCTION. Repeatable.", show_default="all"
+        ),
     ] = None,
     changes: usage.ChangesOption = None,
+    pretrain: Annotated[str | None, option(usage.METHOD, "The pre-training set, as for gil-train.")] = None,
     splits: usage.SplitsOption = None,
     seeds: usage.SeedsOption = 10,
     finished: usage.FinishedOption = None,

@@ -1,21 +1,25 @@
 """A cell is one method, with one recipe, on one store. Its trials are run here or on a cluster's workers."""
 
 import logging
+import sys
 import threading
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from gil.bench.tables.embedding import Embedding
+from gil.cache_format.errors import InputError
 from gil.trainer.devices import run_on_device
 from gil.trainer.jobs.job import Assignment, Job, run_trials
 from gil.trainer.jobs.planning import create_jobs, load_dataset
 from gil.trainer.learning.method import Method, Trainer
 from gil.trainer.options import TrainSettings
-from gil.trainer.protocols.protocol import Protocol, Trial
+from gil.trainer.protocols.protocol import Json, Protocol, Trial
 from gil.trainer.protocols.zero_shot import Increments, ZeroShot
 
 _OF_FIGURES: dict[str, type[Protocol]] = {each.name: each for each in (Embedding, Increments)}
@@ -69,16 +73,50 @@ class Runner:
         return Cell(job, methods[0], {each.name: each for each in (*job.protocols, *figures)})
 
 
-def run_on_worker(run: str, asked_device: str, fits: list[list[Work]]) -> list[list[Trial]]:
+@dataclass(frozen=True)
+class Errand:
+    """What a worker is told of the run that it serves."""
+
+    run: str  # an identifier
+    device: str
+    folder: Path  # the working directory, where a researcher's module may lie
+
+
+def run_on_worker(errand: Errand, methods: dict[str, Json], fits: list[list[Work]]) -> list[list[Trial]]:
+    """`methods` identifies those that are a researcher's own. The trials will be kept as those of that very code."""
     from distributed import get_worker
 
     def run_on(device: str) -> list[list[Trial]]:
-        runner = _get_runner(run, device)
-        return [runner.run(list(map(runner.assign, fit))) for fit in fits]
+        runner, trials = _get_runner(errand.run, device), []
+        for fit in fits:
+            assignments = list(map(runner.assign, fit))
+            method = assignments[0].method
+            if method.name in methods and identify_own_code(method) != methods[method.name]:
+                raise InputError(
+                    f"A worker has other code or files for {method.name} than this machine. Put the same ones at the"
+                    " same paths, and give a file's path in full."
+                )
+            trials.append(runner.run(assignments))
+        return trials
 
-    with _lock:
+    with _lock, _importing_from([str(errand.folder)] if methods else []):
         torch.set_num_threads(get_worker().state.nthreads)
-        return run_on_device(asked_device, run_on, logging.getLogger(__name__).warning)
+        return run_on_device(errand.device, run_on, logging.getLogger(__name__).warning)
+
+
+def identify_own_code(method: Method) -> Json:
+    """The checksums of a researcher's files. Empty for a built-in method."""
+    return {name: value for name, value in method.describe().items() if name.endswith("sha256")}
+
+
+@contextmanager
+def _importing_from(folders: list[str]) -> Iterator[None]:
+    sys.path[:0] = folders
+    try:
+        yield
+    finally:
+        for folder in folders:
+            sys.path.remove(folder)
 
 
 @lru_cache(maxsize=1)

@@ -1,71 +1,113 @@
-"""Paired differences, the published figures beside ours, and verdicts on the papers' claims."""
+"""Each of our scores with what stands beside it: the paired difference, the published figure, and its terms."""
 
 import csv
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
 from gil.bench.tables.cells import Cell
-from gil.bench.tables.experiments import Claim, Experiment, Measure
+from gil.bench.tables.experiments import Experiment, Measure, Row
 from gil.bench.tables.layout import Panel
 from gil.cache_format import schema
 from gil.cache_format.names import class_key
+from gil.trainer.data.pretraining import DEFAULT_PRETRAINING
 from gil.trainer.learning.method import Skill
 from gil.trainer.methods.registry import REFERENCES
 from gil.trainer.output.difference import Difference
+from gil.trainer.protocols.metrics import summarise
 from gil.trainer.protocols.protocol import Json
 
 Read = Callable[[Cell, str], list[Json]]  # a cell's splits in one protocol
 
 # Clips in the whole datasets. ER's test sets have lost videos over the years, so Kinetics-600 has no number.
 _WHOLE = {"ucf101": 13_320, "hmdb51": 6766, "cub": 11_788, "awa1": 30_475, "awa2": 37_322, "sun": 14_340}
+_KINETICS_CLASSES = 400
 _PUBLISHED_ON = (*_WHOLE, "kinetics600")
 
 
-def give_verdict(differences: Sequence[Difference]) -> str:
-    if any(each.margin is not None and each.mean + each.margin < 0 for each in differences):
-        return "fails"
-    if all(each.margin is not None and each.mean > each.margin for each in differences):
-        return "holds"
-    return "within noise"
+@dataclass(frozen=True)
+class Published:
+    figure: str
+    obstacles: list[str]  # to comparing ours with it
+
+    @property
+    def comparable(self) -> str:
+        return f"no: {'; '.join(self.obstacles)}" if self.obstacles else "yes"
 
 
-def judge(claim: Claim, panel: Panel, read: Read) -> tuple[str, str]:
-    """The verdict, and the differences behind it."""
-    (protocol, metric), scores = claim.measure, {}
-    for label in (claim.best, *claim.than):
-        if not (cell := panel.cells.get(label)):
-            return "not tested", f"there is no row {label}"
-        scores[label] = [split[metric] for split in read(cell, protocol)]
-    differences = {label: Difference.between(scores[claim.best], scores[label]) for label in claim.than}
-    evidence = "; ".join(f"{difference} over {label}" for label, difference in differences.items())
-    return give_verdict(list(differences.values())), evidence
+@dataclass(frozen=True)
+class Score:
+    """One row of an experiment, on one store and in one measure."""
+
+    panel: Panel
+    row: Row
+    measure: Measure
+    ours: Json | None = None  # None if it reads n/a
+    difference: Difference | None = None
+    published: Published | None = None
+    terms: dict[str, str] = field(default_factory=dict)  # what its method got
+    departures: list[str] = field(default_factory=list)
 
 
-def find_published(experiment: Experiment, label: str, measure: Measure, cell: Cell) -> tuple[str, str]:
-    """The published figure for a row, if there is one, and whether ours can be compared with it."""
+def list_scores(experiment: Experiment, panel: Panel, read: Read) -> Iterator[Score]:
+    """The baseline is the experiment's first row, and no other stands in for it."""
+    baseline = panel.cells.get(experiment.rows[0].label)
+    for row in (row for row in experiment.rows if row.label in panel.cells):
+        for measure in experiment.measures:
+            if not (cell := panel.cells[row.label]):
+                yield Score(panel, row, measure)
+                continue
+            protocol, metric = measure
+            ours, difference = summarise(read(cell, protocol))[metric], None
+            if baseline and baseline is not cell:
+                difference = compare_cells(cell, baseline, measure, read)
+            published = _find_published(experiment, row.label, measure, cell)
+            terms = cell.method.describe_terms(cell.job.target)
+            yield Score(panel, row, measure, ours, difference, published, terms, list_departures([cell]))
+
+
+def compare_cells(cell: Cell, other: Cell, measure: Measure, read: Read) -> Difference:
+    protocol, metric = measure
+    ours, theirs = ([split[metric] for split in read(each, protocol)] for each in (cell, other))
+    overlap = cell.protocols[protocol].splits.overlap
+    if overlap is None:  # splits that test the same clips say nothing of how far chance reaches
+        return Difference(Difference.between(ours, theirs).mean, None)
+    return Difference.between(ours, theirs, overlap)
+
+
+def list_departures(cells: Iterable[Cell]) -> list[str]:
+    """From their methods' papers, each once."""
+    return list(dict.fromkeys(each for cell in cells for each in cell.method.list_departures(cell.job.target)))
+
+
+def _find_published(experiment: Experiment, label: str, measure: Measure, cell: Cell) -> Published | None:
     target, wanted = cell.job.target, (experiment.name, label, " ".join(measure))
     dataset, backbone = class_key(target.dataset.store.dataset), target.dataset.store.backbone
     of_row = [each for each in _read_published() if (each["experiment"], each["row"], each["metric"]) == wanted]
     figures = {each["backbone"]: each[dataset] for each in of_row if dataset in _PUBLISHED_ON and each[dataset]}
     if not figures:
-        return "", ""
+        return None
     theirs = backbone if backbone in figures else next(iter(figures))
     share, method = len(target.dataset.labels) / _WHOLE.get(dataset, math.inf), cell.method
     is_gil_trained = experiment.paper == "gil" and method not in REFERENCES
+    splits, base = cell.protocols[measure[0]].splits, target.pretraining and target.pretraining.dataset
+    has_kinetics = base and base.store.dataset == DEFAULT_PRETRAINING and len(base.classes) >= _KINETICS_CLASSES
+    pretraining = method.describe_terms(target)["pre-training"]
+    has_seen = len(splits.each[0].split.seen) > 0
     applies = {
-        theirs: theirs != backbone,
-        f"ours has {share:.0%} of the dataset": 0 < share < 0.99,
-        "its clips are not all known": not share,
+        f"it used {theirs}": theirs != backbone,
+        f"ours has {share:.0%} of {dataset}": 0 < share < 0.99,
+        "its clips are not all known": not share and splits.departures is None,
         "ours is the variant gil": method.name == "gil",
         "it used Stories": is_gil_trained and method.recipe.semantics == schema.DESCRIPTIONS,
-        "it was pre-trained on Kinetics": is_gil_trained and not target.pretraining,
+        f"it was pre-trained on Kinetics (ours: {pretraining})": is_gil_trained and not has_kinetics,
         "its tasks are not known": Skill.CONTINUE in cell.protocols[measure[0]].needs,
-        "it scored all classes": method in REFERENCES and not experiment.splits,
-    }
-    obstacles = [obstacle for obstacle, is_so in applies.items() if is_so]
-    return figures[theirs], f"no: {'; '.join(obstacles)}" if obstacles else "yes"
+        "it scored all classes": method in REFERENCES and has_seen and not experiment.splits,
+        "it learned half the classes": method not in REFERENCES and not has_seen and not experiment.splits,
+    } | dict.fromkeys(splits.departures or (), True)
+    return Published(figures[theirs], [obstacle for obstacle, is_so in applies.items() if is_so])
 
 
 @cache

@@ -48,6 +48,11 @@ class Experiment:
     def is_figure(self) -> bool:
         return self.name.startswith("figure")
 
+    @property
+    def compares_methods(self) -> bool:
+        """The other tables vary the parameters of one."""
+        return not self.is_figure and not any(row.changes for row in self.rows)
+
 
 def _method(name: str, only_beside: str | None = None) -> Row:
     return Row(name, method=name, only_beside=only_beside)
@@ -62,7 +67,8 @@ def _percentages(parameter: str, *shares: float) -> tuple[Row, ...]:
 
 
 _NAMES, _DESCRIPTIONS, _GIL = _method("text-names"), _method("text-descriptions"), Row("GIL")
-_GENERATIVE = (_NAMES, _DESCRIPTIONS, _method("wgan", "gil-paper"), _method("od", "gil-paper"), _GIL)
+_AT_ONCE = _method("no-increments", "gil-paper")
+_GENERATIVE = (_NAMES, _DESCRIPTIONS, _method("wgan", "gil-paper"), _method("od", "gil-paper"), _AT_ONCE, _GIL)
 _SOURCES = tuple(
     Row(label, {"semantics": label.lower()}) for label in ("word2vec", "sentence", "ER", "Stories", "descriptions")
 )
@@ -73,21 +79,23 @@ _GIL_TABLES = (
     Experiment(
         "table1",
         "Forgetting: zero-shot accuracy, and accuracy on held-out pre-training clips afterwards",
-        (Row("without GIL", {"memory": "none", "class_share": 1}), Row("with GIL")),
+        (Row("without GIL", {"memory": "none", "class_share": 1}), _AT_ONCE, Row("with GIL")),
         (ZSL, _RETAINED),
         (
             Claim("Continual learning improves zero-shot accuracy", "with GIL", ("without GIL",)),
             Claim("GIL forgets less of the pre-training set", "with GIL", ("without GIL",), _RETAINED),
+            Claim("The increments help to keep the pre-training set", "with GIL", (_AT_ONCE.label,), _RETAINED),
         ),
         datasets=("ucf101",),
     ),
     Experiment(
         "table2",
         "Zero-shot accuracy",
-        (_NAMES, _DESCRIPTIONS, _method("tf-gczsl", "gil-paper"), _method("grczsl", "gil-paper"), _GIL),
+        (_NAMES, _DESCRIPTIONS, _method("tf-gczsl", "gil-paper"), _method("grczsl", "gil-paper"), _AT_ONCE, _GIL),
         claims=(
             Claim("GIL beats the untouched backbone", "GIL", ("text-names",)),
             Claim("GIL beats the continual methods from images", "GIL", ("tf-gczsl", "grczsl")),
+            Claim("The increments help in ZSL", "GIL", (_AT_ONCE.label,)),
         ),
     ),
     Experiment(
@@ -95,7 +103,10 @@ _GIL_TABLES = (
         "Generalised zero-shot: harmonic mean",
         _GENERATIVE,
         (GZSL_H,),
-        (Claim("GIL beats WGAN and OD in GZSL", "GIL", ("wgan", "od"), GZSL_H),),
+        (
+            Claim("GIL beats WGAN and OD in GZSL", "GIL", ("wgan", "od"), GZSL_H),
+            Claim("The increments help in GZSL", "GIL", (_AT_ONCE.label,), GZSL_H),
+        ),
     ),
     Experiment(
         "table4",
@@ -216,13 +227,22 @@ _MAIN_TABLES = (
 )
 
 # The figures' cells are run like any others; `figures.py` draws them.
+_POINTS: Measure = (Embedding.name, "")
+_CURVE: Measure = (Increments.name, "")
 _FIGURES = (
-    Experiment("figure4", "Real and synthetic features, by t-SNE", (_GIL,), ((Embedding.name, ""),)),
+    Experiment(
+        "figure4",
+        "Real and synthetic features, by t-SNE",
+        (_GIL,),
+        (_POINTS,),
+        (Claim("Synthetic features are more compact than real ones", "GIL", (), _POINTS),),
+    ),
     Experiment(
         "figure5",
         "Zero-shot accuracy as the seen classes are learned",
         (_GIL, Row("no memory", {"memory": "none"})),
-        ((Increments.name, ""),),
+        (_CURVE,),
+        (Claim("Accuracy grows as classes are added", "GIL", (), _CURVE),),
     ),
 )
 

@@ -1,37 +1,28 @@
 """The GIL paper's Figures 4 and 5."""
 
 import math
-from collections.abc import Iterator
+from textwrap import wrap
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from gil.bench.tables.comparing import Read, give_verdict
+from gil.bench.tables.comparing import Read, list_departures
 from gil.bench.tables.embedding import Embedding
 from gil.bench.tables.layout import Layout, Panel
-from gil.trainer.output.difference import Difference
 from gil.trainer.protocols.zero_shot import Increments
 
-_COLUMNS = 3
+_COLUMNS = 2
+_CHARACTERS_AN_INCH, _LINE_INCHES = 15, 0.14  # of the notes below a figure
 
 
 def draw(layout: Layout, read: Read) -> Figure:
-    return (_draw_embeddings if Embedding.name in layout.protocols else _draw_progress)(layout.panels, read)
-
-
-def judge_figure(layout: Layout, panel: Panel, read: Read) -> Iterator[tuple[str, str, str]]:
-    """The claim, its verdict, and the evidence."""
-    if not (cell := panel.cells.get("GIL")):
-        return
-    if Embedding.name in layout.protocols:
-        real, made = np.array(read(cell, Embedding.name)[0]["spreads"])
-        # Classes, unlike splits, are independent.
-        gap = Difference.between(100 * real / real.mean().clip(1e-9), 100 * made / real.mean().clip(1e-9), overlap=0)
-        yield "Synthetic features are more compact than real ones", give_verdict([gap]), f"{gap} % less spread"
-    else:
-        curves = [split["accuracies"] for split in read(cell, Increments.name)]
-        gap = Difference.between([curve[-1] for curve in curves], [curve[0] for curve in curves])
-        yield "Accuracy grows as classes are added", give_verdict([gap]), f"{gap} from first to last"
+    figure = (_draw_embeddings if Embedding.name in layout.protocols else _draw_progress)(layout.panels, read)
+    width, height = figure.get_size_inches()
+    lines = [line for each in list_departures(layout.cells) for line in wrap(each, int(width * _CHARACTERS_AN_INCH))]
+    if lines:
+        figure.set_size_inches(width, height + _LINE_INCHES * len(lines))
+        figure.supxlabel("\n".join(lines), x=0.01, ha="left", fontsize=8)
+    return figure
 
 
 def _draw_embeddings(panels: list[Panel], read: Read) -> Figure:

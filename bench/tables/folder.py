@@ -10,6 +10,7 @@ from gil.cache_format.errors import InputError
 from gil.cache_format.files import write_text
 
 _RECORD = ".gil-written.txt"
+COMPARISONS = "-compared.tex"  # ends the name of a table's second LaTeX file
 _LISTS = ["report.html", "claims.md", "missing.md"]
 
 
@@ -18,6 +19,7 @@ class TablesFolder:
         """Refuses a folder in which one of the user's own files would be replaced."""
         self._path, self._record = path, path / _RECORD
         self._names = _LISTS + [name for experiment in experiments for name in _name_files(experiment)]
+        self._names += [each.name + COMPARISONS for each in experiments if not each.is_figure]
         self._written = set(self._record.read_text().split()) if self._record.exists() else self._recognise()
         if foreign := [name for name in self._names if name not in self._written and (path / name).exists()]:
             raise InputError(
@@ -39,7 +41,12 @@ class TablesFolder:
         if not any((self._path / "cells").glob("[0-9a-f]" * 64 + ".json")):
             return set()
         sets = [_LISTS, *map(_name_files, EXPERIMENTS.values())]
-        return {name for names in sets if all((self._path / each).exists() for each in names) for name in names}
+        found = {name for names in sets if all((self._path / each).exists() for each in names) for name in names}
+        for each in EXPERIMENTS.values():  # 0.2.0 wrote none of these, so only their first line can tell
+            file = self._path / (each.name + COMPARISONS)
+            if file.is_file() and file.read_bytes().startswith(f"% {each.title}: ".encode()):
+                found.add(file.name)
+        return found
 
 
 def _name_files(experiment: Experiment) -> list[str]:

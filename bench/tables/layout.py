@@ -9,17 +9,21 @@ from gil.bench.tables.experiments import EXPERIMENTS, STUDIED, Experiment, Row
 from gil.cache_format import schema
 from gil.cache_format.errors import InputError
 from gil.cache_format.fusion import list_datasets, open_store
-from gil.cache_format.names import class_key
+from gil.cache_format.names import class_key, dataset_name
 from gil.cache_format.published import TEXT_SETS
 from gil.trainer.data.pretraining import DEFAULT_PRETRAINING
+from gil.trainer.data.text_classes import TEXTS
+from gil.trainer.jobs.job import Job
 from gil.trainer.jobs.method_choice import check_changes
 from gil.trainer.jobs.planning import list_targets
+from gil.trainer.learning.method import Method
 from gil.trainer.learning.recipe import parameter_name
-from gil.trainer.methods.registry import DEFAULT_METHOD, METHODS, REFERENCES
+from gil.trainer.methods.own.naming import is_own_method
+from gil.trainer.methods.registry import DEFAULT_METHOD, METHODS, REFERENCES, get_method
 from gil.trainer.options import TrainSettings
 from gil.trainer.protocols.forgetting import Forgetting
 
-_METHODS = ("gil", "gil-paper", "main")
+_METHODS = ("gil-paper", "gil", "main")
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,10 @@ class TablesOptions(TrainSettings):
     out: Path = Path("tables")
     only: tuple[str, ...] = ()
     scheduler: str | None = None
+
+    @property
+    def own_methods(self) -> list[str]:
+        return list(dict.fromkeys(filter(is_own_method, self.methods)))
 
 
 @dataclass(frozen=True)
@@ -62,27 +70,42 @@ class Layout:
         return list(dict.fromkeys(protocol for protocol, _ in self.experiment.measures))
 
 
+def list_jobs(layouts: list[Layout]) -> list[Job]:
+    """One for each store."""
+    return list({str(cell.job.target.dataset.store): cell.job for each in layouts for cell in each.cells}.values())
+
+
 def create_layouts(options: TablesOptions, runner: Runner) -> list[Layout]:
-    methods = list(dict.fromkeys(method.lower() for method in options.methods)) or list(_METHODS)
-    if unknown := [method for method in methods if method not in _METHODS]:
-        raise InputError(f"There are no tables for the method {unknown[0]!r}. Choose from: {', '.join(_METHODS)}.")
-    parameters = dict.fromkeys(name for method in METHODS.values() for name in method.parameters if name != "semantics")
-    check_changes(options.changes, "--set", list(parameters))
-    for method in METHODS.values():
-        method.changed(options.changes, "--set")
+    own = [get_method(name) for name in options.own_methods]
+    asked = [name.lower() for name in options.methods if name not in options.own_methods]
+    if unknown := [name for name in asked if name not in _METHODS]:
+        choices = f"{', '.join(_METHODS)}, or your own as MODULE:FUNCTION"
+        raise InputError(f"There are no tables for the method {unknown[0]!r}. Choose from: {choices}.")
+    _check_changes(options, [*METHODS.values(), *own])
+    if options.pretrain and options.pretrain.lower() not in ("none", TEXTS):
+        list_datasets(options.cache, None, options.pretrain)  # which refuses a name that the cache lacks
     targets = list_targets(replace(options, splits=None))
     layouts = []
     for experiment in _choose(options.only):
-        layout = Layout(experiment)
-        studied = [method for method in methods if (method == "main") == (experiment.paper == "main")]
-        if options.only and experiment.paper == "main":
-            studied = ["main"]
+        added = [Row(method.name, method=method.name) for method in own if experiment.compares_methods]
+        layout = Layout(replace(experiment, rows=(*experiment.rows, *added)))
+        of_paper = [name for name in _METHODS if (name == "main") == (experiment.paper == "main")]
+        studied = [name for name in of_paper if name in asked or not asked or (options.only and name == "main")]
         if not studied:
             layout.missing.append(f"Not asked for: add --method {experiment.paper}")
+        elif own and not (added or asked or options.only):
+            layout.missing.append("Not asked for, as it has no row for your method: name it in --only")
         else:
             _fill(layout, studied, targets, options, runner)
         layouts.append(layout)
     return layouts
+
+
+def _check_changes(options: TablesOptions, methods: list[Method]) -> None:
+    parameters = dict.fromkeys(name for method in methods for name in method.parameters if name != "semantics")
+    check_changes(options.changes, "--set", list(parameters))
+    for method in methods:
+        method.changed(options.changes, "--set")
 
 
 def _choose(only: tuple[str, ...]) -> list[Experiment]:
@@ -117,9 +140,13 @@ def _fill(
     for backbone, dataset in targets:
         if (dataset == "kinetics600") != (experiment.splits == "er"):  # it has a protocol, and a table, of its own
             continue
-        has_pretraining = (backbone, DEFAULT_PRETRAINING) in list_datasets(options.cache, backbone)
+        has_pretraining = (backbone, dataset_name(options.pretrain or DEFAULT_PRETRAINING)) in list_datasets(
+            options.cache, backbone
+        )
         if Forgetting.name in layout.protocols and not has_pretraining:
-            if schema.ATTRIBUTES not in open_store(options.cache, backbone, dataset).sources:  # else it has no videos
+            if options.pretrain:
+                layout.missing.append(f"{dataset} on {backbone}: it needs a --pretrain with clips of that backbone")
+            elif schema.ATTRIBUTES not in open_store(options.cache, backbone, dataset).sources:  # else it has no videos
                 layout.missing.append(f"{dataset} on {backbone}: {extract(DEFAULT_PRETRAINING, backbone)}")
             continue
         for method in studied:
@@ -132,7 +159,7 @@ def _fill(
 
 
 def _add_cell(layout: Layout, panel: Panel, row: Row, options: TablesOptions, runner: Runner, at: str) -> None:
-    method = METHODS[panel.method if row.method == STUDIED else row.method]
+    method = get_method(panel.method if row.method == STUDIED else row.method)
     source = row.changes.get("semantics")
     sources = open_store(options.cache, panel.backbone, panel.dataset).sources
     if source and source not in sources:

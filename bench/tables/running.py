@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
 from itertools import groupby
+from pathlib import Path
 
-from gil.bench.tables.cells import Cell, Runner, run_on_worker
+from gil.bench.tables.cells import Cell, Errand, Runner, identify_own_code, run_on_worker
 from gil.bench.tables.folder import TablesFolder
 from gil.bench.tables.layout import Layout, TablesOptions, create_layouts
 from gil.bench.tables.output import write_everything
@@ -54,9 +55,10 @@ def _make_tables(options: TablesOptions, runner: Runner, note: Note, progress: P
 
 
 def _name_start(fit: list[Assignment]) -> tuple[str, int, str]:
-    """Equal for fits that start alike: with a pre-training set on all splits, and without one on the same split."""
-    target, recipe = fit[0].protocol.target, fit[0].method.recipe
-    return str(target.dataset.store), -1 if target.pretraining else fit[0].index, repr(recipe.for_initialisation())
+    """Equal for fits that start alike: on all splits if they are pre-trained on clips alone, else on the same split."""
+    target, method = fit[0].protocol.target, fit[0].method
+    is_shared = target.pretraining and not method.choose_text_classes(target)
+    return str(target.dataset.store), -1 if is_shared else fit[0].index, repr(method.recipe.for_initialisation())
 
 
 def _run_on_cluster(
@@ -65,10 +67,11 @@ def _run_on_cluster(
     with connect(address) as client, blaming_cluster():
         from distributed import as_completed
 
-        run, batches = uuid.uuid4().hex, {}
+        errand, batches = Errand(uuid.uuid4().hex, device, Path.cwd()), {}
         for _, alike in groupby(fits, _name_start):
             batch = list(alike)
             works = [[(each.protocol.target.options, each.protocol.name, each.index) for each in fit] for fit in batch]
-            batches[client.submit(run_on_worker, run, device, works, pure=False)] = batch
+            own = {each.method.name: code for each, *_ in batch if (code := identify_own_code(each.method))}
+            batches[client.submit(run_on_worker, errand, own, works, pure=False)] = batch
         for future in as_completed(batches, loop=client.loop):
             yield from zip(batches[future], future.result(), strict=True)

@@ -12,13 +12,32 @@ from support import ROOT, SMALL, make_store, make_vectors, means, refusal, run, 
 from training import record_fits
 
 from gil.bench.tables import cells
-from gil.bench.tables.comparing import Difference, give_verdict
 from gil.bench.tables.experiments import EXPERIMENTS
+from gil.bench.tables.layout import TablesOptions, create_layouts
+from gil.bench.tables.verdicts import give_verdict
 from gil.cache_format.names import official_classes
 from gil.cache_format.schema import TextVectors
 from gil.cache_format.writer import open_writer
+from gil.trainer.output.difference import Difference
 
 QUICK = ["tables", "--out", "t", "--seeds", 2, *SMALL, "--set", "class_steps=1"]
+OWN_METHOD = """
+import torch
+from gil.api import Classifier, OwnLearner
+
+class Nearest(OwnLearner):
+    def __init__(self, sign):
+        self.sign, self.texts = sign, []
+
+    def learn(self, task):
+        self.texts.append(task.semantics)
+
+    def classify(self, known, unseen):
+        return Classifier(self.sign * torch.cat([torch.cat(self.texts)[known], unseen]))
+
+def create(sign=1, file=""):
+    return Nearest(sign)
+"""
 
 
 def read(name):
@@ -48,11 +67,14 @@ def test_everything_that_a_cache_allows(ucf):
     best = read("table5")["gil-paper", "prototype and noise", "zsl accuracy"]
     results, _ = train("--method", "gil-paper", *SMALL, "--seeds", 2, "--setting", "zsl")
     assert float(best["mean"]) == pytest.approx(means(results, "gil-paper", "zsl")["accuracy"])
-    assert (best["published"], best["comparable"][:14]) == ("79.4 ± 1.4", "no: X-Florence")
+    assert (best["published"], best["comparable"][:22]) == ("79.4 ± 1.4", "no: it used X-Florence")
     assert read("table1")["gil", "with GIL", "pre-training set"]["published"] == "71.1"
 
     page = Path("t/report.html").read_text()
-    assert "best memory</td><td>gil-paper</td><td>ucf101 on xclip-b32</td>" in page
+    assert re.findall("<h2.*?>(.*)</h2>", page)[0] == "The papers' claims"
+    assert re.search(r'best memory .*\s*<td data-heading="ucf101 on xclip-b32"><b.*>(holds|fails|within noise)<', page)
+    for name in ("table1", "table2", "table3", "table9"):
+        assert {method for method, row, _ in read(name) if row == "no-increments"} == {"gil-paper"}
     assert not re.search(r'(src|href)="(?!data:|#)', page)
     assert r"100\% & " in Path("t/table10.tex").read_text()
 
@@ -75,6 +97,14 @@ def test_a_verdict_follows_from_the_scores_of_its_rows(spoiled, verdict):
     assert f"| {verdict} | {evidence} |" in Path("t/claims.md").read_text()
 
 
+def test_another_pretraining_set_serves_table1_and_is_not_the_papers(ucf):
+    make_store("other", **make_vectors(seed=1, prefix="other"))
+    run("bench", *QUICK, "--method", "gil", "--only", "table1", "--pretrain", "other")
+    row = read("table1")["gil", "with GIL", "pre-training set"]
+    assert row["pre-training"] == "8 classes of other"
+    assert "it was pre-trained on Kinetics (ours: 8 classes of other)" in row["comparable"]
+
+
 def test_a_shared_cell_runs_once_and_a_rerun_resumes(ucf, monkeypatch):
     fits = record_fits(monkeypatch, cells)
     chosen = [*QUICK, "--method", "gil", "--only", "5,table13"]
@@ -90,12 +120,36 @@ def test_a_shared_cell_runs_once_and_a_rerun_resumes(ucf, monkeypatch):
     assert "not tested" in Path("t/claims.md").read_text()
 
 
-def test_cells_on_a_cluster_equal_those_at_home(ucf, cluster):
-    chosen = [*QUICK, "--method", "gil", "--only", "table7"]
+def test_cells_on_a_cluster_equal_those_at_home(ucf, cluster, monkeypatch):
+    """A researcher's module is in the working directory, which is not the workers'."""
+    Path("lab").mkdir()
+    monkeypatch.chdir("lab")
+    Path("Lab_Method.py").write_text(OWN_METHOD)
+    chosen = [*QUICK, "--cache", "../cache", "--method", "gil", "--method", "Lab_Method:create", "--only", "2,table7"]
     run("bench", *chosen, "--scheduler", cluster[0])
     Path("t").rename("away")
     run("bench", *chosen)
-    assert Path("t/table7.md").read_text() == Path("away/table7.md").read_text()
+    assert ("gil", "Lab_Method:create", "zsl accuracy") in read("table2")
+    for name in ("table2.md", "table7.md"):
+        assert Path("t", name).read_text() == Path("away", name).read_text()
+    Path("weights").write_text("which a worker does not find")
+    message = refusal("bench", *chosen, "--set", "file=weights", "--scheduler", cluster[0])
+    assert "A worker has other code or files for Lab_Method:create" in message
+
+
+def test_a_researchers_method_is_a_row_wherever_methods_are_compared(ucf):
+    Path("my_rule.py").write_text(OWN_METHOD)
+    options = TablesOptions(methods=("my_rule:create",), seeds=1)
+    made = {each.experiment.name: each for each in create_layouts(options, cells.Runner("cpu")) if each.panels}
+    assert list(made) == ["table2", "table3", "table6", "table9", "main-gzsl", "main-fixed", "main-dynamic"]
+    assert all(panel.cells["my_rule:create"] for layout in made.values() for panel in layout.panels)
+
+    own = "--method", "my_rule:create", "--set", "sign=-1"
+    run("bench", *QUICK, "--method", "gil", *own, "--only", "table3")
+    results, _ = train(*own, "--seeds", 2, "--setting", "gzsl")
+    ours = float(read("table3")["gil", "my_rule:create", "gzsl H"]["mean"])
+    assert ours == pytest.approx(means(results, "my_rule:create", "gzsl")["H"])
+    assert ours < float(read("table3")["gil", "text-descriptions", "gzsl H"]["mean"]) - 20
 
 
 def test_names_stay_text():
@@ -113,6 +167,8 @@ def test_names_stay_text():
     [
         (["--only", "table99"], "main-meta"),
         (["--method", "od"], "gil-paper"),
+        (["--method", "absent:create"], "no module absent"),
+        (["--pretrain", "absent"], "absent"),
         (["--set", "hidden=0"], "greater than 0"),
     ],
 )

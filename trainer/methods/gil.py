@@ -82,7 +82,7 @@ class GilLearner(Learner):
         if not self._cycle:
             return transductive.sharpen(features, scores)
         points = self._cycle.space.project(features) if self._cycle.space else features
-        return transductive.sharpen(points @ self._cycle.memory.whitening(1.0), scores)
+        return transductive.sharpen(points @ self._cycle.memory.whitening(), scores)
 
     def few_shot(self, shots: Examples, features: Tensor) -> Tensor:
         """If it has learned nothing yet, the shots are its first classes."""

@@ -59,6 +59,7 @@ class Cycle:
         )
         if is_pretraining:
             cycle._tune_head(base, 10 * recipe.head_steps)
+            cycle.head.settle()
             cycle.memory, cycle.real = statistics, real
         return cycle
 

@@ -33,12 +33,15 @@ class Head(typing.Protocol):
     def tune(self, batches: Iterable[Batch], candidates: Candidates, final: bool = False) -> None:
         """`final` is the tuning at test time, which must keep what the increments taught."""
 
+    def settle(self) -> None:
+        """Pre-training is over."""
+
     def create_classifier(self, candidates: Candidates, generate: Callable[[Tensor], Tensor]) -> Classifier:
         """`generate(labels)` makes synthetic features of the candidates."""
 
 
 class ResidualHead:
-    """`x + (x - centre) @ correction`. It starts as the identity, and is pulled back to it."""
+    """`x + (x - centre) @ correction`. It starts as the identity, and is pulled back to that or to its pre-training."""
 
     _PULL = 1.6
     _STEP = 0.15 / _PULL  # the pull alone would undo 15% of the correction in each step
@@ -47,6 +50,10 @@ class ResidualHead:
     def __init__(self, centre: Tensor, correction: Tensor | None = None) -> None:
         self._centre = centre
         self._correction = centre.new_zeros(len(centre), len(centre)) if correction is None else correction
+        self._settled = torch.zeros_like(self._correction)  # a further part of it, which no pull undoes
+
+    def settle(self) -> None:
+        self._settled, self._correction = self._settled + self._correction, torch.zeros_like(self._correction)
 
     def tune(self, batches: Iterable[Batch], candidates: Candidates, final: bool = False) -> None:
         """Gradient descent on cross-entropy, written out. The steps need the correction only along the anchors."""
@@ -56,12 +63,12 @@ class ResidualHead:
         by_class = len(anchors) <= self._MOST_CLASSES_AS_BASIS
         basis = anchors if by_class else torch.eye(len(self._centre), device=anchors.device)
         offset, overlaps = self._centre @ anchors.T, basis @ basis.T
-        start = self._correction @ basis.T  # [width, basis]
+        fixed, start = torch.addmm(basis.T, self._settled, basis.T), self._correction @ basis.T  # [width, basis]
         moves, remaining = torch.zeros_like(start), 1.0
         for features, labels, weights in batches:
             centred = features - self._centre
             with fast_products(features.device):
-                weight = torch.add(basis.T, start, alpha=remaining) + moves @ overlaps
+                weight = torch.add(fixed, start, alpha=remaining) + moves @ overlaps
                 cosines = centred @ weight if by_class else centred @ weight @ anchors.T
                 errors = cosines.float().add_(offset).mul_(LOGIT_SCALE).softmax(1)
                 errors[torch.arange(len(labels)), labels] -= 1
@@ -72,8 +79,9 @@ class ResidualHead:
         self._correction = torch.addmm(self._correction, moves, basis, beta=remaining)
 
     def create_classifier(self, candidates: Candidates, generate: Callable[[Tensor], Tensor]) -> Classifier:
-        weight = torch.eye(len(self._centre), device=self._centre.device) + self._correction
-        return Classifier(candidates.directions, ((weight.T, -self._centre @ self._correction),))
+        correction = self._settled + self._correction
+        weight = torch.eye(len(self._centre), device=self._centre.device) + correction
+        return Classifier(candidates.directions, ((weight.T, -self._centre @ correction),))
 
 
 class MlpHead:
@@ -113,6 +121,9 @@ class MlpHead:
             with fast_products(features.device):
                 logits = self._classifier(embed(features / self._scale)).relu() @ self._outputs[candidates.ids].T
             descend(optimiser, cross_entropy(logits.float(), labels, reduction="none") @ weights, "the head")
+
+    def settle(self) -> None:
+        """Nothing pulls it back."""
 
     @torch.no_grad()
     def create_classifier(self, candidates: Candidates, generate: Callable[[Tensor], Tensor]) -> Classifier:

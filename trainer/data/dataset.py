@@ -124,11 +124,9 @@ class Dataset:
         return self._semantics[source]
 
     def sentences(self, source: str) -> Sentences | None:
-        """If the store has those behind every class."""
         if source not in self._sentences:
             semantics, text = self.semantics(source), self._read_text(source)
-            text = text.rearranged(self.store.classes, self.classes)
-            rows = text.sentences if text.has_all_sentences else None
+            rows = text.rearranged(self.store.classes, self.classes).sentences
             self._sentences[source] = Sentences.of(semantics, rows) if rows else None
         return self._sentences[source]
 

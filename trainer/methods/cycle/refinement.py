@@ -42,7 +42,8 @@ class Refined:
         for deviations in self.sentences.deviations.unbind(1):
             along = centred @ deviations.T
             squares, best = squares.addcmul_(along, along), torch.maximum(best, along)
-        return gain + _VARIETY * (squares / self.sentences.counts).sqrt() + _BEST_SENTENCE * best
+        variety = (squares / self.sentences.deviations.shape[1]).sqrt()
+        return gain + _VARIETY * variety + _BEST_SENTENCE * best
 
 
 def refine(

@@ -78,8 +78,17 @@ def compare_cells(cell: Cell, other: Cell, measure: Measure, read: Read) -> Diff
 
 
 def list_departures(cells: Iterable[Cell]) -> list[str]:
-    """From their methods' papers, each once."""
-    return list(dict.fromkeys(each for cell in cells for each in cell.method.list_departures(cell.job.target)))
+    """From their methods' papers. Methods of which the same is said share a sentence."""
+    said: dict[str, dict[str, str]] = {}  # by what is said after the method's name, and by that name
+    for cell in cells:
+        for sentence in cell.method.list_departures(cell.job.target):
+            said.setdefault(sentence.removeprefix(f"{cell.method.name} "), {})[cell.method.name] = sentence
+    sentences = []
+    for rest, by_method in said.items():
+        *others, last = by_method
+        is_shared = others and by_method[last] != rest
+        sentences.append(f"Each of {', '.join(others)} and {last} {rest}" if is_shared else by_method[last])
+    return sentences
 
 
 def _find_published(experiment: Experiment, label: str, measure: Measure, cell: Cell) -> Published | None:

@@ -123,7 +123,8 @@ def _choose(only: tuple[str, ...]) -> list[Experiment]:
 def _fill(
     layout: Layout, studied: list[str], targets: list[tuple[str, str]], options: TablesOptions, runner: Runner
 ) -> None:
-    experiment, at = layout.experiment, f"--cache {shlex.quote(str(options.cache))}"
+    is_folder = isinstance(options.cache, Path)  # nothing can be added to a zip or a URL
+    experiment, at = layout.experiment, f"--cache {shlex.quote(str(options.cache)) if is_folder else 'FOLDER'}"
     everything = list_datasets(options.cache, None)
 
     def extract(dataset: str, backbone: str) -> str:

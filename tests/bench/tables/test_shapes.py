@@ -112,7 +112,9 @@ def test_every_format_says_what_a_row_got_and_where_it_departs(monkeypatch):
     for name in ("table6.tex", "report.html"):
         text = Path("t", name).read_text("utf-8").lower()
         assert all(term in text for term in got["GIL"])
-    for name in ("table6.md", "table6.csv", "table6.tex", "table6-compared.tex", "claims.md", "report.html"):
+    for name in ("table6.md", "table6.tex", "table6-compared.tex", "report.html"):
+        assert "Each of gil-paper and gil strays." in Path("t", name).read_text("utf-8")
+    for name in ("table6.csv", "claims.md"):
         assert "gil-paper strays." in Path("t", name).read_text("utf-8")
 
 

@@ -149,7 +149,7 @@ def test_tf_gczsl_holds_both_encoders_to_what_they_said(dataset, weight, encoder
 
 @pytest.mark.parametrize(("reservoir", "by_text"), [(500, []), (0, [0, 1, 2])])
 def test_tf_gczsl_classifies_a_seen_class_by_its_text_only_if_it_has_no_clip(dataset, reservoir, by_text):
-    learner = fit("tf-gczsl", dataset, tasks=2, class_steps=1, reservoir=reservoir)
+    learner = fit("tf-gczsl", dataset, tasks=2, class_steps=2, rate=0.01, reservoir=reservoir)
     before = learner.generalised(learner.texts[:0]).anchors
     learner._encoders[1][-1].bias.data[: learner.recipe.latent] += 100
     cosines = (learner.generalised(learner.texts[:0]).anchors * before).sum(1)

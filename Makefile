@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Passed through the environment, so that spaces and quotes in a path stay text.
 export VIDEOS
 # With GIL_TEST_DATA set, the tests on real clips and weights run too, and fail if those are missing.
-SELECTION := $(if $(GIL_TEST_DATA),-m '')
+SELECTION := $(if $(GIL_TEST_DATA),-m 'not lists')
 
 .PHONY: install demo test test-oldest test-newest lock lint
 

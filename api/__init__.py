@@ -10,7 +10,7 @@ from pathlib import Path
 from gil.api.clips import Clips, open_cache
 from gil.cache_format.callbacks import Note, Progress, ignore
 from gil.cache_format.errors import GilError
-from gil.cache_format.shared.place import parse_cache, parse_folder
+from gil.cache_format.shared.place import CacheName, parse_cache, parse_folder
 from gil.extract.backbones.registry import DEFAULT_BACKBONE
 from gil.extract.pipeline import Extraction, ExtractSettings
 from gil.extract.pipeline import extract as _extract
@@ -98,8 +98,8 @@ def search(
     return _search(sentence, parse_cache(cache), dataset, backbone, top=top)
 
 
-def _with_cache(options: TrainSettings, cache: Place) -> TrainSettings:
-    return replace(options, cache=parse_cache(cache))  # type: ignore[arg-type]
+def _with_cache(options: TrainSettings, cache: CacheName) -> TrainSettings:
+    return replace(options, cache=parse_cache(cache))
 
 
 def _optional(place: Place | None) -> Path | None:

@@ -63,7 +63,12 @@ def main(
     config: Annotated[Path | None, option(METHOD, "A TOML file of parameters. --set wins over it.")] = None,
     semantics: Annotated[str | None, option(METHOD, "The semantic source.", show_default="descriptions")] = None,
     pretrain: Annotated[
-        str | None, option(METHOD, "The pre-training set, or none.", show_default="kinetics400, if cached")
+        str | None,
+        option(
+            METHOD,
+            "The pre-training set: a dataset, texts or none.",
+            show_default="kinetics400, if cached; and texts, for methods that need more",
+        ),
     ] = None,
     keep_overlap: Annotated[
         bool, option(METHOD, "Keep pre-training classes that overlap the dataset's.", "--keep-overlap")

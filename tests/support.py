@@ -17,6 +17,7 @@ import numpy as np
 from typer.testing import CliRunner
 
 from gil.cache_format import schema
+from gil.cache_format.pretraining_texts import TEXT_CLASSES
 from gil.cache_format.reader import Store
 from gil.cache_format.writer import open_writer
 from gil.cli import bench, cache, extract, predict, train
@@ -162,14 +163,30 @@ def make_vectors(classes=8, clips=15, width=24, seed=0, prefix="class"):
     }
 
 
-def make_store(dataset="toy", backbone="xclip-b32", *, features, texts, frames=None, proposed_splits=None, **columns):
+def make_pretraining_texts(width=24, seed=9):
+    """Like the texts of `make_vectors`, for `make_store`."""
+    return (np.random.default_rng(seed).normal(size=(len(TEXT_CLASSES), 1, width)) + 3).repeat(2, axis=1)
+
+
+def make_store(
+    dataset="toy",
+    backbone="xclip-b32",
+    *,
+    features,
+    texts,
+    frames=None,
+    proposed_splits=None,
+    sentences=None,
+    pretraining_texts=None,
+    **columns,
+):
     """In ./cache. `texts` has a row for each class, in sort order."""
     count = len(features)
     table = schema.create_table(
         **({"clip": [f"{row}.mp4" for row in range(count)], "status": ["done"] * count} | columns)
     )
     vectors = {"features": features} | ({} if frames is None else {"frame_features": frames})
-    text = schema.TextVectors(texts, {"about": "made up", "aligned": True})
+    text = schema.TextVectors(texts, {"about": "made up", "aligned": True}, sentences)
     path = schema.store_path(Path("cache"), backbone, dataset)
     with open_writer(path) as writer:
         writer.create(
@@ -179,5 +196,6 @@ def make_store(dataset="toy", backbone="xclip-b32", *, features, texts, frames=N
             lambda name, rows: vectors[name][rows],
             {"names": text, "descriptions": text},
             proposed_splits,
+            pretraining_texts=pretraining_texts,
         )
     return Store(path)

@@ -7,6 +7,7 @@ from gil.trainer.calibration import calibrate
 from gil.trainer.data.dataset import Examples
 from gil.trainer.data.holdout import rehearse_generalised
 from gil.trainer.data.target import Target
+from gil.trainer.data.text_classes import describe_pretraining
 from gil.trainer.learning.learner import Learner, seeded
 from gil.trainer.learning.method import Trainer
 from gil.trainer.methods.own.adapter import UnsavableError
@@ -29,7 +30,7 @@ def _fit_model(target: Target, trainer: Trainer) -> Model:
         "backbone": store.backbone,
         "encoder": store.provenance.encoder,
         "semantic_source": store.read_text(method.recipe.semantics).about,
-        "pretraining": target.pretraining.describe() if target.pretraining else None,
+        "pretraining": describe_pretraining(target.pretraining, method.choose_text_classes(target)),
         "calibration": _calibrate_probabilities(trainer, trainer.everything),
     }
     return export_model(trainer.fit(trainer.everything, seed=0), target.dataset.classes, about)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from gil.cache_format import published
+from gil.cache_format.shared.place import Cache
 
 Value = TypeVar("Value", str, int)
 
@@ -18,7 +19,7 @@ def list_values(given: Value | Sequence[Value] | None) -> list[Value]:
 
 @dataclass(frozen=True)
 class TrainSettings:
-    cache: Path = Path("cache")
+    cache: Cache = Path("cache")
     dataset: str | Sequence[str] | None = None  # each is run; all in the cache if none
     backbone: str | Sequence[str] | None = None
     methods: tuple[str, ...] = ()  # gil if none
@@ -28,7 +29,7 @@ class TrainSettings:
     first_seed: int = 0
     shots: int | Sequence[int] | None = None
     tasks: int | None = None  # in the continual protocols
-    pretrain: str | None = None  # kinetics400 if the cache has it; "none" for none
+    pretrain: str | None = None  # a dataset, "texts" or "none"; if not given, each method has what suits it
     keep_overlap: bool = False
     config: Path | None = None
     changes: dict[str, Any] = field(default_factory=dict)  # to the recipe; they win over `config`

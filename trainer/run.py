@@ -15,7 +15,7 @@ from gil.trainer.jobs.job import Assignment, Job, run_trials
 from gil.trainer.jobs.planning import create_jobs
 from gil.trainer.learning.method import Method, Trainer
 from gil.trainer.learning.networks import choose_device
-from gil.trainer.model_file import is_saved, save_model
+from gil.trainer.model_file import explain_absence, is_saved, save_model
 from gil.trainer.options import TrainSettings
 from gil.trainer.output.leads import list_compared_entries
 from gil.trainer.output.method_results import MethodResults
@@ -72,7 +72,7 @@ def _train_on(options: TrainSettings, progress: Progress, device: str) -> Run:
     folder.write_json("seconds.json", [each.describe_seconds() for each in of_methods])
     write_report(folder.draft / "report.html", results, of_methods)
     folder.finish(results)
-    return Run(folder.path, results, [folder.path / path for path in models])
+    return Run(folder.path, results, [folder.path / path for path in models if not explain_absence(folder.path / path)])
 
 
 def _do_what_is_left(

@@ -55,8 +55,9 @@ def cache(data, tmp_path_factory):
 def github(data, monkeypatch, tmp_path):
     """Serves the pinned files on loopback, at the paths that GitHub gives them."""
     for repository, commit, path, _ in published.FILES.values():
-        (target := Path("served", repository, commit, path)).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(data / "published" / repository.replace("/", "+") / path, target)
+        if (file := data / "published" / repository.replace("/", "+") / path).exists():  # else the server says 404
+            (target := Path("served", repository, commit, path)).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, target)
     with serve(lambda *request: SimpleHTTPRequestHandler(*request, directory=tmp_path / "served")) as url:
         monkeypatch.setenv("GIL_PUBLISHED_URL", url)
         yield tmp_path / "served"
@@ -66,7 +67,15 @@ def github(data, monkeypatch, tmp_path):
 def test_gil_beats_class_names_on_the_sample_cache(dataset):
     found = scores("--sample", "--dataset", dataset, "--first-seed", 100, "--seeds", 3)
     assert found["gil", "zsl"] > found["text-names", "zsl"] + 2
+    assert found["gil", "zsl"] > found["text-descriptions", "zsl"] + 0.5
     assert found["gil", "gzsl"] > found["text-descriptions", "gzsl"]
+
+
+def test_gil_paper_beats_class_names_by_the_classes_made_from_texts():
+    options = "--sample", "--dataset", "hmdb51", "--first-seed", 100, "--seeds", 1, "--method", "gil-paper"
+    narrow = "--set", "hidden=1024", "--set", "generator_steps=1", "--setting", "zsl"
+    found, without = scores(*options, *narrow), scores(*options, *narrow, "--pretrain", "kinetics400")
+    assert found["gil-paper", "zsl"] > max(found["text-names", "zsl"] + 3, without["gil-paper", "zsl"] + 3)
 
 
 @pytest.mark.parametrize("shares", [np.geomspace(1, 0.1, 10), np.arange(10) % 3 > 0], ids=["tenfold", "absent"])
@@ -96,6 +105,7 @@ def test_shots_alone_are_worth_as_much_to_gil_as_to_a_linear_probe():
 @pytest.mark.parametrize("backbone", ["xclip-b32", "siglip2-b16"])
 def test_the_overlap_threshold_serves_each_tower(backbone):
     table = json.loads(Path(overlap.__file__).with_name("kinetics_overlap.json").read_text())["ucf101"]
+    table = {name: twins for name, twins in table.items() if set(twins) & set(official_classes("kinetics400"))}
     kinetics, model = list(official_classes("kinetics400")[::3]), LazyModel(backbone)
     ours, theirs = (
         torch.from_numpy(model.encode_texts(list_class_texts("", names)["names"]).vectors)
@@ -112,7 +122,7 @@ def test_margins_on_all_101_classes(cache, github):
     found = scores("--cache", cache, "--splits", "xu", "--seeds", 3, *settings, "--shots", 4)
     assert found["gil", "zsl"] > found["text-names", "zsl"] + 7
     assert found["gil", "gzsl"] > found["text-names", "gzsl"] + 11
-    assert found["gil", "transductive"] > found["gil", "zsl"] + 2
+    assert found["gil", "transductive"] > found["gil", "zsl"] + 3
     assert found["gil", "few-shot"] > max(found["linear-probe", "few-shot"], found["tip-adapter", "few-shot"])
 
 

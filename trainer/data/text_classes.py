@@ -14,6 +14,7 @@ from gil.cache_format.names import class_key, respell
 from gil.cache_format.pretraining_texts import TEXT_CLASSES
 from gil.trainer.data.dataset import Dataset, Examples, MadeUp
 from gil.trainer.data.overlap import overlapping_text_classes
+from gil.trainer.data.pretraining import Pretraining
 
 TEXTS = "texts"  # as `--pretrain` spells them
 _PAIRS = 4  # of made-up clips in a class
@@ -58,7 +59,15 @@ class TextClasses:
         return Examples(features, labels, np.arange(len(labels)), semantics, made_up=MadeUp(count, origin))
 
     def describe(self) -> dict[str, Any]:
-        return {"classes": len(self.classes), "dropped_classes": self.dropped}
+        return {"classes": len(self.classes), "names": self.classes, "dropped_classes": self.dropped}
+
+
+def describe_pretraining(real: Pretraining | None, texts: TextClasses | None) -> dict[str, Any] | None:
+    """For results and models. With no real set, its `dataset` is the texts."""
+    if not texts:
+        return real.describe() if real else None
+    alone = {"dataset": TEXTS, "clips": 0, "classes": len(texts.classes), "dropped_classes": texts.dropped}
+    return (real.describe() if real else alone) | {TEXTS: texts.describe()}
 
 
 def explain_lack_of_text_classes(dataset: Dataset, source: str) -> str:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from gil.cache_format import schema
 from gil.trainer.data.backbone_training import classes_in_backbone_training
 from gil.trainer.data.target import SplitClips, Splits, Target
+from gil.trainer.data.text_classes import describe_pretraining
 from gil.trainer.learning.method import Method, Trainer
 from gil.trainer.protocols.protocol import Fit, Json, Protocol, Trial
 from gil.trainer.protocols.zero_shot import Increments
@@ -57,7 +58,7 @@ class Job:
     def describe(self) -> Json:
         """Its entry under `data` in results.json."""
         dataset = self.target.dataset
-        pretraining = self.target.pretraining
+        texts = next(filter(None, (method.choose_text_classes(self.target) for method in self.methods)), None)
         splits = self.protocols[0].splits
         shots = self.target.options.shot_counts
         described = {
@@ -68,7 +69,7 @@ class Job:
             "classes": len(dataset.classes),
             "encoder": dataset.store.provenance.encoder,
             "extraction_runs": dataset.store.provenance.runs,
-            "pretraining": pretraining.describe() if pretraining else None,
+            "pretraining": describe_pretraining(self.target.pretraining, texts),
             "settings": [protocol.name for protocol in self.protocols],
             "shots": shots if len(shots) > 1 else next(iter(shots), None),
             "methods": {method.name: method.describe_on(self.target) for method in self.methods},

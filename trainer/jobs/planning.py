@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from functools import cache
 from itertools import product
-from pathlib import Path
 
 from gil.cache_format import published
 from gil.cache_format.errors import InputError
 from gil.cache_format.fusion import list_datasets, open_store
 from gil.cache_format.names import dataset_name
+from gil.cache_format.shared.place import Cache
 from gil.trainer.data.caveats import explain_lack_of_seen_classes, list_caveats
 from gil.trainer.data.dataset import Dataset
 from gil.trainer.data.pretraining import DEFAULT_PRETRAINING, Pretraining
@@ -22,10 +22,10 @@ from gil.trainer.options import TrainSettings, list_values
 from gil.trainer.protocols.protocol import Protocol
 from gil.trainer.protocols.registry import choose_protocols
 
-Load = Callable[[Path, str, str, str], Dataset]  # cache, backbone, dataset and device
+Load = Callable[[Cache, str, str, str], Dataset]  # cache, backbone, dataset and device
 
 
-def load_dataset(cache: Path, backbone: str, dataset: str, device: str) -> Dataset:
+def load_dataset(cache: Cache, backbone: str, dataset: str, device: str) -> Dataset:
     return Dataset(open_store(cache, backbone, dataset), choose_device(device))
 
 

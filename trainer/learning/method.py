@@ -65,9 +65,7 @@ class Method(ABC):
 
     def describe_on(self, target: Target) -> dict[str, object]:
         """With what it is given there."""
-        texts = self.choose_text_classes(target)
-        given = {"terms": self.describe_terms(target), "departures": self.list_departures(target)}
-        return self.describe() | given | {"text_classes": texts and texts.describe()}
+        return self.describe() | {"terms": self.describe_terms(target), "departures": self.list_departures(target)}
 
     def describe_terms(self, target: Target) -> dict[str, str]:
         """What a fair comparison must state of each method."""

@@ -162,6 +162,7 @@ GIL = TrainedMethod(
     "this project's variant of GIL, not the published recipe",
     learner=GilLearner,
     recipe=CycleRecipe(),
+    search="many candidates, once, on development splits",
 )
 _PAPER = CycleRecipe(
     encoder="cvae",
@@ -173,7 +174,9 @@ _PAPER = CycleRecipe(
     test_steps=10,
     batch_size=256,
 )
-GIL_PAPER = replace(GIL, name="gil-paper", about="GIL as published", recipe=_PAPER)
+GIL_PAPER = replace(
+    GIL, name="gil-paper", about="GIL as published", recipe=_PAPER, search="6 candidates, once, on development splits"
+)
 NO_INCREMENTS = replace(
     GIL_PAPER,
     name="no-increments",

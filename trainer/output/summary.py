@@ -3,6 +3,7 @@
 import statistics
 
 from gil.trainer.data.backbone_training import describe_training
+from gil.trainer.data.text_classes import TEXTS
 from gil.trainer.methods.registry import METHODS, REFERENCES
 from gil.trainer.output.difference import Difference
 from gil.trainer.protocols.protocol import Json, TextTable
@@ -47,7 +48,8 @@ def list_tables(results: Json, data: Json) -> list[TextTable]:
                 row[heading] = format_metric(metric, entry["metrics"][metric])
     tables = [_fill_table(title, rows) for title, rows in cells.items()] + _list_leads(entries, data)
     trained = [entry for entry in entries if data["methods"][entry["method"]]["recipe"]]
-    return tables + [table for entry in trained for table in PROTOCOLS[entry["setting"]].list_details(entry)]
+    details = [table for entry in trained for table in PROTOCOLS[entry["setting"]].list_details(entry)]
+    return tables + details + _list_terms(data)
 
 
 def _fill_table(title: str, rows: dict[str, dict[str, str]]) -> TextTable:
@@ -109,14 +111,8 @@ def list_remarks(data: Json) -> list[str]:
     lines = [
         f"{name}: {each['about']}; semantic source: {each['recipe']['semantics']}." for name, each in trained.items()
     ]
-    used = data["pretraining"]
-    if used and used["clips"]:
-        size = f"{used['clips']} clips of {used['classes']} classes"
-        dropped = len(used["dropped_classes"])
-        lines.append(f"Pre-training set: {used['dataset']}, {size} ({dropped} overlapping classes dropped).")
-    else:
-        why = f" (all of {used['dataset']} overlaps the target, or is marked test or unused)" if used else ""
-        lines.append(f"No pre-training set{why}: methods were fitted on each split's seen classes.")
+    lines += _describe_pretraining(data["pretraining"])
+    lines += [departure for each in trained.values() for departure in each["departures"]]
     if not data["splits"][0]["unseen"]:
         return lines + data["notes"]
     share = None
@@ -124,3 +120,22 @@ def list_remarks(data: Json) -> list[str]:
         shares = [len(split["unseen_in_backbone_training"]) / len(split["unseen"]) for split in data["splits"]]
         share = statistics.fmean(shares)
     return lines + describe_training(data["backbone"], share) + data["notes"]
+
+
+def _describe_pretraining(used: Json | None) -> list[str]:
+    lines = []
+    if used and used["clips"]:
+        size = f"{used['clips']} clips of {used['classes']} classes"
+        dropped = len(used["dropped_classes"])
+        lines.append(f"Pre-training set: {used['dataset']}, {size} ({dropped} overlapping classes dropped).")
+    if used and (texts := used.get(TEXTS)):
+        dropped = len(texts["dropped_classes"])
+        lines.append(f"Pre-training classes made from texts: {texts['classes']} ({dropped} overlapping ones dropped).")
+    why = f" (all of {used['dataset']} overlaps the target, or is marked test or unused)" if used else ""
+    return lines or [f"No pre-training set{why}: methods were fitted on each split's seen classes."]
+
+
+def _list_terms(data: Json) -> list[TextTable]:
+    """What each trained method got, if there are several to compare."""
+    terms = {name: method["terms"] for name, method in data["methods"].items() if method["recipe"]}
+    return [_fill_table("What each method got", terms)] if len(terms) > 1 else []

@@ -3,15 +3,20 @@
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from support import make_store, make_vectors
 from training import create_trainer, load
 
 from gil.trainer.learning.learner import seeded
 from gil.trainer.learning.memory import Memory
+from gil.trainer.methods.cycle import cvae, transductive
 from gil.trainer.methods.cycle.cycle import Cycle
+from gil.trainer.methods.cycle.cycle_recipe import CycleRecipe
 from gil.trainer.methods.cycle.generator import GaussianGenerator
 from gil.trainer.methods.cycle.head import ResidualHead
 from gil.trainer.methods.cycle.score_weights import weigh_few_shot
+from gil.trainer.methods.gil import GilLearner
 from gil.trainer.protocols.metrics import Predictions, score
 
 
@@ -164,3 +169,78 @@ def test_few_shot_trusts_the_head_as_far_as_the_texts_have_earned():
         with seeded(0, torch.device("cpu")):
             trust.append(weigh_few_shot(start, trainer.everything, shots=1)[0])
     assert trust[1] < 0.7 * trust[0]
+
+
+@pytest.mark.parametrize("name", ["gil", "gil-paper"])
+def test_beside_400_old_classes_the_head_meets_a_new_ones_clips_and_all_count_alike(name, monkeypatch):
+    dataset = load(make_store(**make_vectors(405, 40) | {"label": np.repeat([f"{n:03}" for n in range(405)], 40)}))
+    trainer = create_trainer(name, dataset, quick=False, hidden=32, generator_steps=1, encoder_steps=1, class_share=1)
+    learner = GilLearner(trainer.method.recipe, trainer.setup)
+    learner.pretrain(trainer.everything.of_classes(np.arange(400)))
+    batches = []
+    monkeypatch.setattr(type(learner.cycle.head), "tune", lambda _, each, *__: batches.extend(each))
+    learner.learn(trainer.everything.of_classes(np.arange(400, 405)))
+    _, labels, weights = map(torch.cat, zip(*batches, strict=True))
+    assert labels.bincount()[400:].min() >= 30
+    assert len(labels[labels < 400]) >= 400
+    assert weights[labels >= 400].sum() / weights.sum() == pytest.approx(5 / 405, rel=1e-3)
+
+
+def test_with_no_increments_the_head_stays_as_it_started_and_the_memory_grows(dataset, increments):
+    learner = fit(dataset, class_share=0)
+    assert len(learner.cycle.memory) == 6
+    assert increments == [[]]
+
+
+def test_the_head_keeps_its_pretraining_through_the_increments(dataset):
+    trainer = create_trainer("gil", dataset, quick=False, memory="none", head_steps=30)
+    learner, everything = trainer.start(0), trainer.everything
+    learner.pretrain(everything.of_classes(np.arange(7)))
+
+    def read_correction():
+        classifier = learner.cycle.create_classifier(torch.arange(7), everything.semantics[:0], adapt=False)
+        return (classifier.layers[0][0] - torch.eye(24)).flatten()
+
+    before = read_correction()
+    learner.learn(everything.of_classes(np.arange(7, 8)))
+    assert read_correction() @ before > 0.8 * before @ before > 0
+
+
+def test_e_stops_when_held_out_classes_gain_nothing_and_else_takes_the_steps_asked_for(monkeypatch):
+    memory, steps = Memory.of(load(make_store(**make_vectors(80, 4))).examples("names")), []
+    monkeypatch.setattr(cvae, "descend", lambda *_: steps.append(1))
+    for asked, taken in ((0, 2), (7, 7)):  # 72 classes make two batches
+        steps.clear()
+        cvae.CvaeEncoder(memory, CycleRecipe(hidden=64, encoder_steps=asked), range(0))
+        assert len(steps) == taken
+
+
+def test_a_clip_is_drawn_to_the_class_whose_sentences_vary_as_it_does():
+    """Two unseen classes have all but the same vector, and differ in the direction of their sentences."""
+    vectors, directions = make_vectors(), np.eye(24)[:8, None]
+    vectors["texts"][7] = vectors["texts"][6] + 1e-3
+    vectors["sentences"] = list(vectors["texts"][:, None] / 15 + np.array([[0.2], [-0.2]]) * directions)
+    trainer = create_trainer("gil", load(make_store(**vectors)))
+    seen = trainer.everything.of_classes(np.arange(6))
+    scorer = trainer.fit(seen, 0).zero_shot(trainer.everything.semantics[6:])
+    clips = seen.class_means().mean(0) + 0.3 * torch.eye(24)[[6, 7, 6, 7]] * torch.tensor([[1], [1], [-1], [-1]])
+    assert scorer.scores(clips).argmax(1).tolist() == [0, 1, 0, 1]
+    vectors["sentences"][0] = vectors["sentences"][0].repeat(2, axis=0)
+    assert load(make_store(**vectors)).sentences("descriptions") is None
+
+
+@given(st.integers(1, 12), st.integers(2, 5), st.booleans())
+def test_transduction_gives_finite_scores_for_any_few_clips(clips, classes, are_alike):
+    torch.manual_seed(0)
+    features = torch.ones(clips, 8) if are_alike else torch.randn(clips, 8)
+    scores = transductive.sharpen(features, 50 * torch.randn(clips, classes))
+    assert scores.shape == (clips, classes) and scores.isfinite().all()
+
+
+def test_many_clips_find_their_neighbours_part_by_part(monkeypatch):
+    torch.manual_seed(0)
+    labels = torch.arange(4).repeat(50)
+    features, scores = torch.eye(16)[labels] + torch.randn(200, 16) / 5, 2 * torch.eye(4)[labels] + torch.randn(200, 4)
+    monkeypatch.setattr(transductive, "_MOST_COMPARED", 70)
+    assert (scores.argmax(1) == labels).float().mean() < 0.88
+    assert (transductive.sharpen(features, scores).argmax(1) == labels).float().mean() > 0.95

@@ -9,7 +9,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import make_store, make_vectors, means, refusal, train, write_split
+from support import make_pretraining_texts, make_store, make_vectors, means, refusal, train, write_split
 from training import QUICK, create_trainer, load
 
 from gil.trainer.data.dataset import Dataset
@@ -28,15 +28,20 @@ def choose(methods):
     return [part for name in methods for part in ("--method", name)]
 
 
-def test_every_method_learns_and_none_sees_an_unseen_label():
-    vectors = make_vectors(classes=12, width=8)
+@pytest.mark.parametrize("pretraining", ["none", "texts"])
+def test_every_method_learns_and_none_sees_an_unseen_label(pretraining):
+    vectors = make_vectors(classes=12, width=16) | {"pretraining_texts": make_pretraining_texts(16)}
+    vectors["sentences"] = list(vectors["texts"][:, None] + np.random.default_rng(1).normal(size=(12, 3, 16)) / 9)
     split = write_split([f"class{index:02}" for index in range(9)], ["class09", "class10", "class11"])
     shuffled = np.concatenate([vectors["label"][:135], np.random.default_rng(0).permutation(vectors["label"][135:])])
     runs = []
     for labels in (shuffled, vectors["label"]):
         dataset = Dataset(make_store(**vectors | {"label": labels}), torch.device("cpu"))
-        runs.append([row["predicted"] for row in train(*choose(TRAINED), *QUICK, *split)[1]])
+        results, rows = train(*choose(TRAINED), *QUICK, *split, "--pretrain", pretraining)
+        runs.append([row["predicted"] for row in rows])
     assert runs[0] == runs[1]
+    given = {results["data"][0]["methods"][name]["terms"]["pre-training"] for name in TRAINED}
+    assert len(given) == 1 and pretraining in given.pop()
     for name in TRAINED:
         scores = load_model(Path("out/models/xclip-b32/toy", name)).classifier.scores(dataset.features)
         assert (scores.argmax(1).numpy() == dataset.labels).mean() > 3 / 12, name

@@ -10,5 +10,6 @@ WGAN = TrainedMethod(
     "feature generation with no memory and no increments",
     learner=GilLearner,
     recipe=replace(GIL_PAPER.recipe, memory="none", class_share=1.0),
+    search=GIL_PAPER.search,
     skills=Skill.CLASSIFY | Skill.RECALL,
 )

@@ -38,6 +38,7 @@ class TrainSettings:
     out: Path | None = None
     overwrite: bool = False
     finished: Path | None = None  # the folder of finished splits; in `out` if not given
+    texts_for_all: bool = False  # also a method that needs no classes made from texts gets them, where others would
 
     @property
     def protocols(self) -> list[str]:

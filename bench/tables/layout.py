@@ -180,6 +180,7 @@ def _add_cell(layout: Layout, panel: Panel, row: Row, options: TablesOptions, ru
         settings=tuple(layout.protocols),
         splits=layout.experiment.splits or options.splits,
         keep_overlap=layout.experiment.splits == "er",  # its protocol trains on all of Kinetics-400
+        texts_for_all=layout.experiment.compares_methods,
         changes=general | row.changes,
         published=options.published and options.published.absolute(),
     )

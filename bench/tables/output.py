@@ -3,6 +3,7 @@
 import base64
 import csv
 import io
+from dataclasses import replace
 from pathlib import Path
 
 from matplotlib import rc_context
@@ -96,6 +97,7 @@ def _describe_data(layouts: list[Layout]) -> dict[str, list[str]]:
     for job in list_jobs(layouts):
         cells = [cell for layout in layouts for cell in layout.cells if cell.job.target.dataset is job.target.dataset]
         notes = list(dict.fromkeys(note for cell in cells for note in cell.job.notes))
-        data = job.describe() | {"methods": {}, "notes": notes + list_departures(cells)}
+        data = replace(job, methods=[cell.method for cell in cells]).describe()
+        data |= {"methods": {}, "notes": notes + list_departures(cells)}
         described[describe_data(data)] = list_remarks(data)
     return described

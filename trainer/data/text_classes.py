@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 from itertools import compress
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import normalize
 
@@ -22,6 +24,7 @@ _PAIRS = 4  # of made-up clips in a class
 # videos in general, which is worth two points of zero-shot accuracy.
 _CENTRING = 0.5
 _TEXT_WEIGHT = 0.7
+_OVERLAPS = WeakKeyDictionary[Dataset, NDArray[np.bool_]]()  # the tables ask for them hundreds of times
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +38,9 @@ class TextClasses:
         """None if the store has no such texts. The `taught` classes are left out, as they have real clips."""
         if (vectors := target.pretraining_texts) is None:
             return None
-        is_dropped = overlapping_text_classes(vectors, target)
+        if target not in _OVERLAPS:
+            _OVERLAPS[target] = overlapping_text_classes(vectors, target)
+        is_dropped = _OVERLAPS[target]
         real = set(map(class_key, (*respell(taught, "kinetics400"), *respell(taught, "kinetics600"))))
         is_kept = ~is_dropped & np.array([class_key(name) not in real for name in TEXT_CLASSES])
         # Descriptions stand in for every other source that lies among the videos.

@@ -177,11 +177,11 @@ class TrainedMethod(Method, Generic[OwnRecipe]):
         return [f"No classes were made from texts, so methods that learn their own map score far lower: {why}"]
 
     def _wants_text_classes(self, target: Target) -> bool:
-        """Unasked, only where real classes are too few, and never for a method that starts from what they teach."""
+        """Unasked, only where real classes are too few, and not for a method that starts from what they teach."""
         if asked := target.options.pretrain:
             return asked.lower() == TEXTS
         real = len(target.pretraining.classes) if target.pretraining else 0
-        return real < _ENOUGH_REAL_CLASSES and not self.recipe.starts_from_texts
+        return real < _ENOUGH_REAL_CLASSES and (target.options.texts_for_all or not self.recipe.starts_from_texts)
 
     def _describe_correction(self) -> str:
         if self.recipe.corrects_bias:

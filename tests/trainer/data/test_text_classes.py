@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import NAMES, make_pretraining_texts, make_store, make_vectors, refusal, run, train, write_split
-from training import QUICK, load
+from support import NAMES, SMALL, make_pretraining_texts, make_store, make_vectors, refusal, run, train, write_split
+from training import load
 
 from gil.cache_format import schema
 from gil.cache_format.names import official_classes
@@ -16,7 +16,7 @@ from gil.cache_format.reader import Store
 from gil.trainer.data import overlap
 from gil.trainer.data.text_classes import TextClasses
 
-BOTH = "--method", "gil", "--method", "gil-paper", "--seeds", 1, "--setting", "zsl", *QUICK
+BOTH = "--method", "gil", "--method", "gil-paper", "--seeds", 1, "--setting", "zsl", *SMALL
 
 
 def make_target(**changes):
@@ -101,13 +101,13 @@ def test_a_made_up_class_lies_along_its_text_and_varies_as_the_lenders_do():
     assert (
         torch.cosine_similarity(means[2:] - means[2:].mean(0), texts.semantics - texts.semantics.mean(0)).min() > 0.99
     )
-    spreads = [(each.features - each.class_means()[each.labels]).std() for each in (made, lenders)]
+    spreads = [(each.features - each.class_means()[each.labels]).std().item() for each in (made, lenders)]
     assert spreads[0] == pytest.approx(spreads[1], rel=0.05)
 
 
 def test_the_shots_lend_where_no_class_is_seen():
     make_target()
-    alone = "--method", "gil-paper", *QUICK, "--splits", "all", "--setting", "few-shot", "--shots", 1
+    alone = "--method", "gil-paper", *SMALL, "--splits", "all", "--setting", "few-shot", "--shots", 1
     with_texts, without = (train(*alone, "--pretrain", name)[1] for name in ("texts", "none"))
     assert with_texts != without
 

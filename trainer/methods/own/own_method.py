@@ -13,6 +13,7 @@ from gil.cache_format.errors import InputError
 from gil.cache_format.files import file_checksum
 from gil.trainer.data.dataset import Dataset
 from gil.trainer.data.pretraining import Pretraining
+from gil.trainer.data.target import Target
 from gil.trainer.learning.learner import Setup
 from gil.trainer.learning.method import TrainedMethod
 from gil.trainer.learning.recipe import Recipe, parameter_name
@@ -39,6 +40,10 @@ class OwnMethod(TrainedMethod[Recipe]):
         """This is in the fingerprint of its finished splits."""
         files = {name: file_checksum(Path(text)) for name, text in self._texts.items() if os.path.isfile(text)}  # noqa: PTH113
         return super().describe() | {"code_sha256": self.code, "files_sha256": files}
+
+    def list_departures(self, target: Target) -> list[str]:
+        """It has no paper that GIL knows of. Its terms say what it got."""
+        return []
 
     def check(self, dataset: Dataset, pretraining: Pretraining | None, why_no_data: str) -> list[str]:
         """Only its author knows whether it can answer before it has learned anything."""

@@ -24,6 +24,7 @@ _PAIRS = 4  # of made-up clips in a class
 # videos in general, which is worth two points of zero-shot accuracy.
 _CENTRING = 0.5
 _TEXT_WEIGHT = 0.7
+_USUAL_OFFSET = 0.45  # of a clip from its class's mean, for when there is no clip to borrow from
 _OVERLAPS = WeakKeyDictionary[Dataset, NDArray[np.bool_]]()  # the tables ask for them hundreds of times
 
 
@@ -48,13 +49,18 @@ class TextClasses:
         semantics = normalize(vectors[is_kept, column], dim=1)
         return cls(list(compress(TEXT_CLASSES, is_kept)), semantics, list(compress(TEXT_CLASSES, is_dropped)))
 
-    def make_examples(self, lenders: Examples, real: Examples | None) -> Examples:
+    def make_examples(self, lenders: Examples | None, real: Examples | None) -> Examples:
         """The `real` pre-training classes, then these. The `lenders`' clips show where videos lie and how they vary."""
-        means = lenders.class_means()
-        origin, device, count = _CENTRING * means.mean(0), means.device, len(self.classes)
-        centres = origin + _TEXT_WEIGHT * (self.semantics - _CENTRING * self.semantics.mean(0))
-        rows = torch.randint(len(lenders.labels), (count, _PAIRS), device=device)
-        offsets = lenders.features[rows] - means[lenders.labels[rows]]  # [classes, pairs, width]
+        (count, width), device = self.semantics.shape, self.semantics.device
+        if lenders:
+            means = lenders.class_means()
+            origin, texts = _CENTRING * means.mean(0), self.semantics - _CENTRING * self.semantics.mean(0)
+            rows = torch.randint(len(lenders.labels), (count, _PAIRS), device=device)
+            offsets = lenders.features[rows] - means[lenders.labels[rows]]  # [classes, pairs, width]
+        else:
+            origin, texts = self.semantics.new_zeros(width), self.semantics
+            offsets = torch.randn(count, _PAIRS, width, device=device) * _USUAL_OFFSET / width**0.5
+        centres = origin + _TEXT_WEIGHT * texts
         # Each offset goes both ways, so that a class's mean is its centre, however few its clips.
         features = (centres[:, None] + torch.cat([offsets, -offsets], dim=1)).flatten(0, 1)
         labels, semantics = torch.arange(count, device=device).repeat_interleave(2 * _PAIRS), self.semantics

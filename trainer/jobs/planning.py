@@ -95,5 +95,6 @@ def _create_job(target: Target, kinds: list[type[Protocol]], methods: list[Metho
         why_no_data = explain_lack_of_seen_classes(dataset, relied_on)
     methods, not_applicable = keep_runnable(methods, options, dataset)
     for method in methods:
-        notes += method.check(dataset, pretraining, why_no_data) + method.check_text_classes(target)
+        notes += method.check_text_classes(target)
+        notes += method.check(dataset, pretraining, "" if method.choose_text_classes(target) else why_no_data)
     return Job(target, protocols, methods, not_applicable, list(dict.fromkeys(notes)))

@@ -20,8 +20,15 @@ class TextPretrained(Wrapper):
         self._real = examples
 
     def learn(self, task: Examples) -> None:
-        self._borrow_from(task if len(task.labels) else self._real)
+        if lenders := task if len(task.labels) else self._real:
+            self._borrow_from(lenders)
         super().learn(task)
+
+    def zero_shot(self, unseen: Tensor) -> Scorer:
+        return self._ready_by(None).zero_shot(unseen)
+
+    def transductive(self, unseen: Tensor, features: Tensor) -> Tensor:
+        return self._ready_by(None).transductive(unseen, features)
 
     def few_shot(self, shots: Examples, features: Tensor) -> Tensor:
         return self._ready_by(shots).few_shot(shots, features)
@@ -30,7 +37,8 @@ class TextPretrained(Wrapper):
         self._borrow_from(base)
         return super().recall(base, later, replay)
 
-    def _ready_by(self, lenders: Examples) -> Learner:
+    def _ready_by(self, lenders: Examples | None) -> Learner:
+        """If it has met no clip yet, a copy is pre-trained, so that one setting's shots never reach another."""
         if not self._waiting:
             return self.inner
         fork = self.fork()
@@ -38,7 +46,7 @@ class TextPretrained(Wrapper):
         return fork.inner
 
     def _borrow_from(self, lenders: Examples | None) -> None:
-        if self._waiting and lenders:
+        if self._waiting:
             with self.seeded():
                 examples = self._waiting.make_examples(lenders, self._real)
             super().pretrain(examples)

@@ -6,7 +6,18 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import NAMES, SMALL, make_pretraining_texts, make_store, make_vectors, refusal, run, train, write_split
+from support import (
+    NAMES,
+    SMALL,
+    make_pretraining_texts,
+    make_store,
+    make_vectors,
+    means,
+    refusal,
+    run,
+    train,
+    write_split,
+)
 from training import load
 
 from gil.cache_format import schema
@@ -97,10 +108,8 @@ def test_a_made_up_class_lies_along_its_text_and_varies_as_the_lenders_do():
     texts, lenders = TextClasses.for_target(dataset, "descriptions", []), dataset.examples("descriptions")
     made = texts.make_examples(lenders, lenders.of_classes(np.arange(2)))
     assert len(made.semantics) == 2 + made.made_up.classes and torch.equal(made.features[:30], lenders.features[:30])
-    means = made.class_means()
-    assert (
-        torch.cosine_similarity(means[2:] - means[2:].mean(0), texts.semantics - texts.semantics.mean(0)).min() > 0.99
-    )
+    centres = made.class_means()[2:]
+    assert torch.cosine_similarity(centres - centres.mean(0), texts.semantics - texts.semantics.mean(0)).min() > 0.99
     spreads = [(each.features - each.class_means()[each.labels]).std().item() for each in (made, lenders)]
     assert spreads[0] == pytest.approx(spreads[1], rel=0.05)
 
@@ -110,6 +119,12 @@ def test_the_shots_lend_where_no_class_is_seen():
     alone = "--method", "gil-paper", *SMALL, "--splits", "all", "--setting", "few-shot", "--shots", 1
     with_texts, without = (train(*alone, "--pretrain", name)[1] for name in ("texts", "none"))
     assert with_texts != without
+
+
+def test_with_no_clip_to_borrow_from_the_texts_alone_teach_the_map():
+    options = "--sample", "--dataset", "hmdb51", "--splits", "all", "--pretrain", "texts", "--setting", "zsl"
+    results, _ = train(*options, "--method", "grczsl")
+    assert means(results, "grczsl", "zsl")["accuracy"] > means(results, "text-names", "zsl")["accuracy"] - 5
 
 
 def test_a_store_without_their_vectors_gets_the_remedy():

@@ -175,7 +175,11 @@ _PAPER = CycleRecipe(
     batch_size=256,
 )
 GIL_PAPER = replace(
-    GIL, name="gil-paper", about="GIL as published", recipe=_PAPER, search="6 candidates, once, on development splits"
+    GIL,
+    name="gil-paper",
+    about="GIL as published",
+    recipe=_PAPER,
+    search="6 candidates, once, on development splits; more for its design",
 )
 NO_INCREMENTS = replace(
     GIL_PAPER,

@@ -69,6 +69,8 @@ def _list_leads(entries: list[Json], data: Json) -> list[TextTable]:
             found = {name: each[metric] for name, each in entry["differences"].items() if metric in each}
             if found and metric in (protocol.compared or [metric]):
                 score = heading if heading.lower().startswith(protocol.name) else f"{protocol.name} {heading}"
+                if metric == "forgetting":
+                    score += " (lower is better)"
                 leads = {f"over {name}": str(Difference(**each)) for name, each in found.items()}
                 title = "Lead on the same splits, in points"
                 if any(each["margin"] is not None for each in found.values()):

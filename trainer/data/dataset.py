@@ -30,7 +30,8 @@ class MadeUp:
     """Of a pre-training set whose last classes were made from texts."""
 
     classes: int
-    origin: Tensor  # [width]: seen from here, a made-up class lies in the direction of its text
+    origin: Tensor  # [width], on which a space is centred
+    text_centre: Tensor  # [width], that was taken out of their clips
 
 
 @dataclass(frozen=True)

@@ -20,9 +20,6 @@ from gil.trainer.data.pretraining import Pretraining
 
 TEXTS = "texts"  # as `--pretrain` spells them
 _PAIRS = 4  # of made-up clips in a class
-# The share of the mean video, and of the mean text, that is taken out. All of each would lose how well a text matches
-# videos in general, which is worth two points of zero-shot accuracy.
-_CENTRING = 0.5
 _TEXT_WEIGHT = 0.7
 _USUAL_OFFSET = 0.45  # of a clip from its class's mean, for when there is no clip to borrow from
 _OVERLAPS = WeakKeyDictionary[Dataset, NDArray[np.bool_]]()  # the tables ask for them hundreds of times
@@ -54,20 +51,21 @@ class TextClasses:
         (count, width), device = self.semantics.shape, self.semantics.device
         if lenders:
             means = lenders.class_means()
-            origin, texts = _CENTRING * means.mean(0), self.semantics - _CENTRING * self.semantics.mean(0)
+            origin, text_centre = means.mean(0), _TEXT_WEIGHT * self.semantics.mean(0)
             rows = torch.randint(len(lenders.labels), (count, _PAIRS), device=device)
             offsets = lenders.features[rows] - means[lenders.labels[rows]]  # [classes, pairs, width]
         else:
-            origin, texts = self.semantics.new_zeros(width), self.semantics
+            origin = text_centre = self.semantics.new_zeros(width)
             offsets = torch.randn(count, _PAIRS, width, device=device) * _USUAL_OFFSET / width**0.5
-        centres = origin + _TEXT_WEIGHT * texts
+        centres = origin + _TEXT_WEIGHT * self.semantics - text_centre
         # Each offset goes both ways, so that a class's mean is its centre, however few its clips.
         features = (centres[:, None] + torch.cat([offsets, -offsets], dim=1)).flatten(0, 1)
         labels, semantics = torch.arange(count, device=device).repeat_interleave(2 * _PAIRS), self.semantics
         if real:
             features, semantics = torch.cat([real.features, features]), torch.cat([real.semantics, semantics])
             labels = torch.cat([real.labels, len(real.semantics) + labels])
-        return Examples(features, labels, np.arange(len(labels)), semantics, made_up=MadeUp(count, origin))
+        made_up = MadeUp(count, origin, text_centre)
+        return Examples(features, labels, np.arange(len(labels)), semantics, made_up=made_up)
 
     def describe(self) -> dict[str, Any]:
         return {"classes": len(self.classes), "names": self.classes, "dropped_classes": self.dropped}

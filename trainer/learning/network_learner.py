@@ -18,7 +18,7 @@ from gil.trainer.learning.networks import Adam, Standardiser, descend, draw_batc
 from gil.trainer.learning.recipe import Recipe, limited
 
 NETWORK_SKILLS = Skill.CLASSIFY | Skill.TAKE_SHOTS | Skill.CONTINUE
-NETWORK_SEARCH = "6 candidates, once, on pseudo-unseen classes"
+NETWORK_SEARCH = "6 candidates, once, on a development split"
 _FEWEST_CLASSES = 10  # a smaller task is trained for as long
 _MANY_CLASSES, _CLIPS_PER_CLASS = 100, 60  # a task with more classes counts only as many as its clips would fill
 

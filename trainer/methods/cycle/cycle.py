@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from gil.trainer.data.dataset import Examples
+from gil.trainer.data.dataset import Examples, MadeUp
 from gil.trainer.learning.classifier import Classifier, Space
 from gil.trainer.learning.memory import Memory, fit_space, sample_clips
 from gil.trainer.methods.cycle.cvae import CvaeEncoder
@@ -40,7 +40,7 @@ class Cycle:
     @classmethod
     def initialise(cls, recipe: CycleRecipe, base: Examples, aligned: bool, is_pretraining: bool) -> "Cycle":
         """`base` is the pre-training set or, without one, the first classes to be learned."""
-        aligned = aligned and recipe.starts_from_texts
+        aligned, base = aligned and recipe.starts_from_texts, _centre_by_half(base)
         space = None if aligned else fit_space(base)
         base = _project(base, space)
         statistics, real = _summarise(base, recipe)
@@ -81,8 +81,9 @@ class Cycle:
 
     def with_recipe(self, recipe: CycleRecipe, base: Examples) -> "Cycle":
         """To go on under a recipe that differs only in what acts after initialisation on `base`."""
-        needs_clips = len(self.memory) and not self.real and recipe.replay != "synthetic"
-        return replace(self, recipe=recipe, real=_project(base, self.space).by_class() if needs_clips else self.real)
+        if len(self.memory) and not self.real and recipe.replay != "synthetic":
+            return replace(self, recipe=recipe, real=_project(_centre_by_half(base), self.space).by_class())
+        return replace(self, recipe=recipe)
 
     def fork(self) -> "Cycle":
         """A copy to train further. It shares what never changes."""
@@ -187,6 +188,20 @@ def _summarise(examples: Examples, recipe: CycleRecipe) -> tuple[Memory, list[Te
     statistics = Memory.of_clips(examples.semantics, kept, few, examples.features.shape[1])
     replays_clips = kind == "samples" or recipe.replay != "synthetic"
     return statistics, kept if replays_clips else []
+
+
+def _centre_by_half(base: Examples) -> Examples:
+    """Moves the origin half way back to zero, and gives the made-up classes back half of the mean text.
+
+    Full centring loses how well a text matches videos in general, which is worth two points of zero-shot accuracy.
+    The made-up classes then lie apart from the real ones. E allows for that; the rivals cannot, and lose up to 18.
+    """
+    if not (made_up := base.made_up):
+        return base
+    origin, text_centre = made_up.origin / 2, made_up.text_centre / 2
+    is_made_up = base.labels >= len(base.semantics) - made_up.classes
+    features = base.features + is_made_up[:, None] * (text_centre - origin)
+    return replace(base, features=features, made_up=MadeUp(made_up.classes, origin, text_centre))
 
 
 def _project(examples: Examples, space: Space | None) -> Examples:

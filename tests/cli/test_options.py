@@ -37,13 +37,13 @@ def test_a_parameter_is_not_given_two_values(command):
 @pytest.mark.parametrize(
     ("command", "not_offered"),
     [
-        (["train"], set()),
+        (["train"], {"texts_for_all"}),
         (["extract", "--dataset", "own"], set()),
         (["cache", "add-semantics", "names"], set()),
         (["bench", "speed"], set()),
         (
             ["bench", "tables"],
-            {"settings", "first_seed", "shots", "tasks", "pretrain", "keep_overlap", "config", "overwrite"},
+            {"settings", "first_seed", "shots", "tasks", "texts_for_all", "keep_overlap", "config", "overwrite"},
         ),
     ],
 )

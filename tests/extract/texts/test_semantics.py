@@ -167,6 +167,7 @@ def test_alignment_that_cannot_be_found_out_must_be_given(store):
 
 def test_exported_class_vectors_score_as_they_did():
     shutil.copytree(SAMPLE_CACHE / "xclip-b32/hmdb51.zarr", "cache/xclip-b32/hmdb51.zarr")
+    shutil.rmtree("cache/xclip-b32/hmdb51.zarr/sentences_descriptions")  # which a source of bare vectors lacks
     run("cache", "export", "all.npz", "--no-frames")
     with np.load("all.npz") as arrays:
         np.savez("again.npz", names=arrays["classes"], vectors=arrays["text_descriptions"])

@@ -140,4 +140,11 @@ def _describe_pretraining(used: Json | None) -> list[str]:
 def _list_terms(data: Json) -> list[TextTable]:
     """What each trained method got, if there are several to compare."""
     terms = {name: method["terms"] for name, method in data["methods"].items() if method["recipe"]}
-    return [_fill_table("What each method got", terms)] if len(terms) > 1 else []
+    if len(terms) < 2:
+        return []
+    methods: dict[tuple[str, str], list[str]] = {}
+    for term in next(iter(terms.values())):
+        for name, given in terms.items():
+            methods.setdefault((term, given[term]), []).append(name)
+    rows = [[term, "all" if names == [*terms] else ", ".join(names), got] for (term, got), names in methods.items()]
+    return [TextTable("What each method got", ["of", "methods", "got"], rows)]

@@ -64,6 +64,7 @@ def test_every_output_says_that_they_depart_from_the_paper():
     files = "results.json", "report.html", "models/xclip-b32/toy/gil-paper/model.json"
     for text in (printed, *(Path("out", name).read_text() for name in files)):
         assert "gil-paper was pre-trained on classes made from texts, which departs" in " ".join(text.split())
+    assert all(row in " ".join(printed.split()) for row in ("pre-training gil none", "semantics all descriptions"))
     assert "departs" not in Path("out/models/xclip-b32/toy/gil/model.json").read_text()
 
 

@@ -23,3 +23,8 @@ def name_stretch(start: float, end: float | None) -> str:
 def find_free_id(clip: str, taken: Container[str]) -> str:
     """For a clip whose id belongs to another video. The rest of the id stays, since groups and times are read there."""
     return next(free for number in count(1) if (free := f"other-{number}/{clip}") not in taken)
+
+
+def hmdb51_key(stem: str) -> str:
+    """Copies of HMDB-51 differ in what became of the `[]&;#()!` in its names. No two official names share this key."""
+    return re.sub(r"[^\w-]", "_", stem.lower())

@@ -9,6 +9,7 @@ from functools import cache
 from pathlib import Path, PurePosixPath
 
 from gil.cache_format import schema
+from gil.cache_format.clip_ids import hmdb51_key
 from gil.cache_format.errors import InputError
 from gil.cache_format.names import class_key, official_classes
 from gil.extract.csv_files import find_sheet, read_text
@@ -72,11 +73,6 @@ def read_hmdb51_lists(places: list[Path]) -> OfficialLists:
                 rows.append(OfficialRow(PurePosixPath(name).stem, label, _HMDB_TAGS[tag], file))
     looser = _letters_and_digits, lambda stem: _letters_and_digits(stem).lower()
     return OfficialLists(rows, [lambda stem: re.sub(r"[^\w-]", "", stem), hmdb51_key, *looser])
-
-
-def hmdb51_key(stem: str) -> str:
-    """Copies of HMDB-51 differ in what became of the `[]&;#()!` in its names. No two official names share this key."""
-    return re.sub(r"[^\w-]", "_", stem.lower())
 
 
 def _letters_and_digits(stem: str) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from gil.cache_format import published
-from gil.cache_format.clip_ids import split_clip_id
+from gil.cache_format.clip_ids import hmdb51_key, split_clip_id
 from gil.cache_format.names import official_classes
 from gil.cache_format.schema import Rows
 from gil.trainer.data.dataset import Dataset
@@ -79,7 +79,7 @@ def _get_stem(clip: str) -> str:
 
 
 def _list_keys(dataset: str) -> list[Callable[[str], str]]:
-    """The strictest first. Copies of HMDB-51 differ in what became of the `[]&;#()!` in its names."""
+    """The strictest first."""
     if dataset.startswith("kinetics"):
         return [lambda stem: re.sub(_KINETICS_STEM, r"\1", stem)]
-    return [lambda stem: re.sub(r"[^\w-]", "_", stem.lower()), lambda stem: re.sub(r"[\W_]", "", stem)]
+    return [hmdb51_key, lambda stem: re.sub(r"[\W_]", "", stem)]

@@ -3,9 +3,9 @@ BIN := .venv/bin
 # Passed through the environment, so that spaces and quotes in a path stay text.
 export VIDEOS
 # With GIL_TEST_DATA set, the tests on real clips and weights run too, and fail if those are missing.
-SELECTION := $(if $(GIL_TEST_DATA),-m 'not lists')
+SELECTION := $(if $(GIL_TEST_DATA),-m 'not lists and not gpu')
 
-.PHONY: install demo test test-oldest test-newest lock lint
+.PHONY: install demo test gpu-check test-oldest test-newest lock lint
 
 install: .venv/installed
 
@@ -25,6 +25,9 @@ endif
 test: install
 	$(BIN)/pytest $(SELECTION)
 
+gpu-check: install
+	$(BIN)/pytest -m gpu tests/gpu
+
 # The same tests at either end of the ranges in pyproject.toml, each in a new environment under build/.
 test-oldest: RESOLUTION := lowest-direct
 test-newest: RESOLUTION := highest
@@ -35,7 +38,7 @@ test-oldest test-newest: install
 
 # Brings constraints.txt in line with pyproject.toml. With UPGRADE=--upgrade, it moves to the newest versions.
 lock:
-	$(BIN)/uv pip compile --quiet pyproject.toml --extra dev --universal --python-version 3.11 --no-annotate \
+	$(BIN)/uv pip compile --quiet pyproject.toml --extra dev --universal --python-version 3.14 --no-annotate \
 		--custom-compile-command 'make lock' --output-file constraints.txt $(UPGRADE)
 
 lint: install

@@ -5,7 +5,7 @@ from copy import copy
 from enum import StrEnum
 from inspect import signature
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import typer
 from typer.core import TyperCommand, TyperOption
@@ -14,9 +14,6 @@ from gil.cache_format.errors import InputError
 from gil.cache_format.shared.place import parse_cache, parse_folder
 from gil.cache_format.shared.urls import hide_secrets
 from gil.cli.common import clear_errors
-
-_Record = TypeVar("_Record")
-_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 # `--help` shows the groups in the order of a command's parameters.
 COMMON = "Common options"
@@ -45,7 +42,7 @@ def examples(*commands: str) -> str:
     return "\n\n".join(["For example:", *commands, "GIL's docs/concepts.md explains the terms."])
 
 
-def gather(record: type[_Record], arguments: dict[str, Any], **converted: Any) -> _Record:
+def gather[Record](record: type[Record], arguments: dict[str, Any], **converted: Any) -> Record:
     """A job's options: each field from the command's argument of that name, unless it is `converted` or not given."""
     given = {name: value for name, value in (arguments | converted).items() if value is not None}
     names = [name for name in signature(record).parameters if name in given]
@@ -121,7 +118,7 @@ class _Command(TyperCommand):
 
 
 class _App(typer.Typer):
-    def command(self, *arguments: Any, **config: Any) -> Callable[[_Function], _Function]:
+    def command[Function: Callable[..., Any]](self, *arguments: Any, **config: Any) -> Callable[[Function], Function]:
         return super().command(*arguments, cls=_Command, **config)
 
 

@@ -4,14 +4,12 @@ import hashlib
 import json
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
 from gil.cache_format.files import user_folder, write_text
 
-T = TypeVar("T")
 
-
-def remembered(key: list[Any], establish: Callable[[], T]) -> T:
+def remembered[T](key: list[Any], establish: Callable[[], T]) -> T:
     """The JSON value kept under `key`, else that of `establish()`."""
     file = user_folder() / f"{hashlib.sha256(json.dumps(key).encode()).hexdigest()}.json"
     with suppress(OSError, ValueError):

@@ -3,7 +3,6 @@
 import gc
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TypeVar
 
 import torch
 
@@ -12,10 +11,8 @@ from gil.cache_format.errors import TrainingError, first_line
 from gil.trainer.learning.networks import choose_device
 from gil.trainer.sharing_cores import sharing_cores
 
-Returned = TypeVar("Returned")
 
-
-def run_on_device(asked: str, work: Callable[[str], Returned], note: Note) -> Returned:
+def run_on_device[Returned](asked: str, work: Callable[[str], Returned], note: Note) -> Returned:
     """`work(device)`. Under `auto`, a GPU that fails gives way to the CPU, so the work must be able to resume."""
     device = choose_device(asked)
     if device.type != "cpu":

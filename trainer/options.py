@@ -3,15 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from gil.cache_format import published
 from gil.cache_format.shared.place import Cache
 
-Value = TypeVar("Value", str, int)
 
-
-def list_values(given: Value | Sequence[Value] | None) -> list[Value]:
+def list_values[Value: (str, int)](given: Value | Sequence[Value] | None) -> list[Value]:
     """Of an option that takes one value or several."""
     values = [given] if isinstance(given, str) or not isinstance(given, Sequence) else given
     return [value for value in dict.fromkeys(values) if value is not None]

@@ -7,6 +7,7 @@ GIL, and take the frames that GIL takes, so that the vectors can be compared.
 
 import json
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -40,10 +41,12 @@ class ProcessedClips(Dataset[torch.Tensor]):
 def main(kind: str, folder: str, clip_list: str, out: str, device: str) -> None:
     clips, dtype = ProcessedClips(folder, clip_list), torch.float32
     loader = DataLoader(clips)
+    # Under Python's default on Linux, forkserver, each worker would import torch and transformers again.
+    in_workers = partial(DataLoader, clips, multiprocessing_context="fork" if sys.platform == "linux" else None)
     if kind == "expert" and device != "cpu":
-        loader, dtype = DataLoader(clips, 32, num_workers=torch.get_num_threads(), pin_memory=True), torch.float16
+        loader, dtype = in_workers(32, num_workers=torch.get_num_threads(), pin_memory=True), torch.float16
     elif kind == "expert":
-        loader = DataLoader(clips, 8, num_workers=max(torch.get_num_threads() // 2, 2))
+        loader = in_workers(8, num_workers=max(torch.get_num_threads() // 2, 2))
         dtype = torch.bfloat16 if torch.cpu.get_capabilities().get("avx512_bf16") else torch.float32
     batches = iter(loader)  # its workers start now, while the model loads
     model: Any = XCLIPModel.from_pretrained(folder, dtype=dtype)

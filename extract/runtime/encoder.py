@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from contextlib import nullcontext, suppress
 from functools import partial
 from importlib.metadata import PackageNotFoundError, version
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -23,7 +23,6 @@ from gil.extract.towers.float_layers import CPU, cpu_has, create_float_engine
 from gil.extract.towers.tower import VideoTower
 from gil.extract.video.frames import Pixels
 
-T = TypeVar("T")
 Encoded = dict[str, Vectors]  # a clip's row of each of a store's arrays
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -145,7 +144,7 @@ class Encoder:
             raise Unfit(f"a first clip had cosine {cosine:.4f} to fp32")
         return cosine
 
-    def _attempt(self, action: Callable[[], T], device: torch.device, work: str) -> T:
+    def _attempt[T](self, action: Callable[[], T], device: torch.device, work: str) -> T:
         """Puts a failure down to the device or to the precision. One in fp32 on the CPU can be neither's."""
         fault: Exception
         try:

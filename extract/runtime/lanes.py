@@ -6,13 +6,11 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from itertools import cycle
-from typing import TypeVar
 
 import torch
 
 from gil.cache_format.errors import GilError, InputError, first_line
 
-T = TypeVar("T")
 _MOST_CPU_LANES = 8  # beyond this, lanes would queue for Python's lock
 _GPU_LANES = 2  # one copies while the other computes
 _GPU_BATCH_PIXELS = 256 * 224 * 224
@@ -64,7 +62,7 @@ class Lanes:
         # rounding cannot depend on the other clips of a batch, which int8 and bf16 would amplify.
         return max(_GPU_BATCH_PIXELS // pixels_per_clip, 1) if self.on_gpu else 1
 
-    def submit(self, work: Callable[[torch.device], T]) -> Future[T]:
+    def submit[T](self, work: Callable[[torch.device], T]) -> Future[T]:
         return self._pool.submit(self._run, work)
 
     @contextmanager
@@ -94,7 +92,7 @@ class Lanes:
             with suppress(RuntimeError):  # a GPU that has failed may fail at this too
                 torch.cuda.empty_cache()
 
-    def _run(self, work: Callable[[torch.device], T]) -> T:
+    def _run[T](self, work: Callable[[torch.device], T]) -> T:
         if not self.on_gpu:
             return work(self.devices[0])
         gpu = self._own.gpu

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import chain, islice
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -21,7 +21,6 @@ from gil.extract.video.sources import Source
 if TYPE_CHECKING:
     from gil.extract.runtime.fallback import Encoders
 
-T = TypeVar("T")
 _DECODED_BYTES = 300 * 10**6  # enough to keep the decoders busy while the model loads
 
 
@@ -122,7 +121,7 @@ def _submit(encoders: "Encoders", batch: list[tuple[ClipOrder, Decoded]]) -> Ite
     return ([collect(model, row, decoded) for model, row in order.rows.items()] for order, decoded in batch)
 
 
-def _ahead(items: Iterator[T], count: int) -> Iterator[T]:
+def _ahead[T](items: Iterator[T], count: int) -> Iterator[T]:
     """The same items, with `count` of them drawn before they are asked for, starting now."""
     drawn = deque(islice(items, count))
 

@@ -16,7 +16,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import IO, Any, TypeVar, cast
+from typing import IO, Any, cast
 
 import av
 
@@ -24,7 +24,6 @@ from gil.cache_format.errors import GilError
 from gil.extract.video.decode import Decoded, Request, decode_clip
 from gil.extract.video.sources import Source
 
-T = TypeVar("T")
 Decode = Callable[[Request], Decoded]
 
 CRASHED = "the decoder crashed"
@@ -57,7 +56,7 @@ class DecoderPool:
                 self._require_working_decoder(request)
             return Decoded(error=str(lost))
 
-    def run(self, job: Callable[[], T], source: Source) -> T:
+    def run[T](self, job: Callable[[], T], source: Source) -> T:
         """A job that reads `source`, and answers for its faults. So whatever it raises is GIL's, and stops the run."""
         if not hasattr(self._own, "worker"):
             with self._lock:

@@ -5,7 +5,7 @@ machine, in a few seconds and without a C compiler, and keeps the result.
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numba
 import numpy as np
@@ -14,12 +14,11 @@ from numpy import float32, int32
 from numpy.typing import NDArray
 
 Floats = NDArray[float32]
-Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 # x * sigmoid(a x + b x^3): a and b
 ACTIVATIONS = {None: (0.0, 0.0), "silu": (1.0, 0.0), "gelu": (1.5957691216, 0.0713548163)}
 
 
-def _compiled(kernel: Kernel) -> Kernel:
+def _compiled[Kernel: Callable[..., Any]](kernel: Kernel) -> Kernel:
     options: dict[str, Any] = {"nogil": True, "fastmath": True, "error_model": "numpy"}
     try:
         return numba.njit(cache=True, **options)(kernel)

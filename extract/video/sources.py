@@ -6,13 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from gil.cache_format.clip_ids import name_stretch, split_clip_id
 from gil.cache_format.files import file_checksum
 from gil.extract.video.frame_folders import split_series
-
-_Found = TypeVar("_Found")
 
 
 class Stamp(NamedTuple):
@@ -70,7 +68,7 @@ class Source:
         return [self.path / name for name in series[0]] if len(series) == 1 else []
 
 
-def once_per_file(read: Callable[[Path], _Found], files: int = 1) -> Callable[[Path], _Found]:
+def once_per_file[Found](read: Callable[[Path], Found], files: int = 1) -> Callable[[Path], Found]:
     """Keeps what was found in the last `files` files for their next stretches, unless they change."""
     read_once = lru_cache(files)(lambda path, _stamp: read(path))
     return lambda path: read_once(path, Source(path).stamp())

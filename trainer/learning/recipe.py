@@ -2,15 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields
-from typing import Self, TypeVar
+from typing import Self
 
 from gil.cache_format import schema
 from gil.cache_format.errors import InputError
 
-Number = TypeVar("Number", int, float)
 
-
-def limited(default: Number, most: float = 10**7, zero: bool = False) -> Number:
+def limited[Number: (int, float)](default: Number, most: float = 10**7, zero: bool = False) -> Number:
     """A number above 0 and up to `most`. With `zero`, 0 switches its part off."""
     return field(default=default, metadata={"ge" if zero else "gt": 0, "le": most})  # as pydantic names them
 

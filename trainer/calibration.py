@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
+from gil.trainer.data.dataset import sum_by_label
+
 _BINS = 10
 
 
@@ -20,7 +22,7 @@ def calibration_error(probabilities: Tensor, labels: Tensor) -> float:
     """The expected calibration error, in percent: over ten bins, how far confidence is from accuracy."""
     confidence, predicted = probabilities.max(1)
     bins = (confidence * _BINS).long().clamp_max(_BINS - 1)
-    gaps = confidence.new_zeros(_BINS).index_add_(0, bins, confidence - (predicted == labels).float())
+    gaps = sum_by_label(confidence - (predicted == labels).float(), bins, _BINS)
     return float(100 * gaps.abs().sum() / len(labels))
 
 

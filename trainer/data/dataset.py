@@ -25,6 +25,12 @@ Indices = NDArray[np.int64]
 MOST_CLASSES = 20_000
 
 
+def sum_by_label(values: Tensor, labels: Tensor, count: int) -> Tensor:
+    """[count, ...] from [rows, ...]. Each device gets the operator that adds in the same order on every run."""
+    sums = values.new_zeros(count, *values.shape[1:])
+    return sums.index_put_((labels,), values, accumulate=True) if values.is_cuda else sums.index_add_(0, labels, values)
+
+
 @dataclass(frozen=True)
 class MadeUp:
     """Of a pre-training set whose last classes were made from texts."""
@@ -63,8 +69,7 @@ class Examples:
 
     def class_means(self) -> Tensor:
         """[classes, width]"""
-        sums = self.features.new_zeros(len(self.semantics), self.features.shape[1])
-        return sums.index_add_(0, self.labels, self.features) / torch.bincount(self.labels)[:, None]
+        return sum_by_label(self.features, self.labels, len(self.semantics)) / torch.bincount(self.labels)[:, None]
 
     def by_class(self) -> list[Tensor]:
         counts = torch.bincount(self.labels, minlength=len(self.semantics))

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from gil.trainer.data.dataset import Examples
+from gil.trainer.data.dataset import Examples, sum_by_label
 from gil.trainer.learning.classifier import CLIPS_AT_ONCE, LOGIT_SCALE
 from gil.trainer.learning.method import FixedRule, Skill
 from gil.trainer.methods.references.rehearsals import MOST_SHOTS_TESTED, Rehearsal, RehearsingLearner
@@ -25,8 +25,7 @@ class TipAdapter(RehearsingLearner):
 def _ask_cache(shots: Examples, features: Tensor, betas: Tensor) -> Tensor:
     """[classes, betas, clips]: each clip's affinities to a class's shots, summed."""
     affinities = (betas[:, None] * (shots.features @ features.T - 1)[:, None]).exp_()  # [shots, betas, clips]
-    sums = affinities.new_zeros(len(shots.semantics), len(betas), len(features))
-    return sums.index_add_(0, shots.labels, affinities)
+    return sum_by_label(affinities, shots.labels, len(shots.semantics))
 
 
 def _search(rehearsals: list[Rehearsal]) -> tuple[float, float]:

@@ -99,7 +99,8 @@ def tables(
     sample: usage.SampleOption = False,
     out: Annotated[Path, option(COMMON, "The folder for the tables, figures and report.html.")] = Path("tables"),
     only: Annotated[
-        list[str] | None, option(COMMON, "Such as table5 or figure4; gil or main for one paper's. Repeatable.")
+        list[str] | None,
+        option(COMMON, "Such as table5 or figure4; gil or main for one paper's; or search. Repeatable."),
     ] = None,
     dataset: Annotated[str | None, option(COMMON, "Only this dataset.", show_default="all in the cache")] = None,
     backbone: Annotated[str | None, option(COMMON, "Only this backbone.", show_default="all in the cache")] = None,

@@ -100,7 +100,7 @@ def _find_published(experiment: Experiment, label: str, measure: Measure, cell: 
         return None
     theirs = backbone if backbone in figures else next(iter(figures))
     share, method = len(target.dataset.labels) / _WHOLE.get(dataset, math.inf), cell.method
-    is_gil_trained = experiment.paper == "gil" and method not in REFERENCES
+    is_gil_trained = experiment.group == "gil" and method not in REFERENCES
     splits, base = cell.protocols[measure[0]].splits, target.pretraining and target.pretraining.dataset
     has_kinetics = base and base.store.dataset == DEFAULT_PRETRAINING and len(base.classes) >= _KINETICS_CLASSES
     pretraining = method.describe_terms(target)["pre-training"]

@@ -7,7 +7,8 @@ from typing import Any
 from gil.bench.tables.embedding import Embedding
 from gil.trainer.protocols.zero_shot import Increments
 
-STUDIED = "studied"  # in a row: `gil` or `gil-paper`, whichever the table is for
+STUDIED = "studied"  # in a row: whichever of the experiment's `studies` the table is for
+SEARCH = "search"  # the group of experiments that belong to no paper
 TARGETS = ("hmdb51", "ucf101")
 
 Measure = tuple[str, str]  # a protocol, and one of its metrics
@@ -42,7 +43,12 @@ class Experiment:
     datasets: tuple[str, ...] = TARGETS  # those of the paper; any other target in the cache is run too
     backbones: tuple[str, ...] = ()  # that the paper compares
     splits: str | None = None  # a published set
-    paper: str = "gil"
+    group: str = "gil"  # the paper that it is from, or `SEARCH`
+    studies: tuple[str, ...] = ("gil-paper", "gil")  # methods; only the first gives verdicts
+
+    @property
+    def is_search(self) -> bool:
+        return self.group == SEARCH
 
     @property
     def is_figure(self) -> bool:
@@ -180,7 +186,7 @@ def _main(label: str = "MAIN", **changes: object) -> Row:
 def _main_experiment(
     name: str, title: str, rows: tuple[Row, ...], measures: tuple[Measure, ...], *claims: Claim
 ) -> Experiment:
-    return Experiment(f"main-{name}", title, rows, measures, claims, _IMAGES, paper="main")
+    return Experiment(f"main-{name}", title, rows, measures, claims, _IMAGES, group="main", studies=("main",))
 
 
 def _continual(kind: str) -> Experiment:
@@ -226,7 +232,7 @@ _MAIN_TABLES = (
     ),
 )
 
-# The figures' cells are run like any others; `figures.py` draws them.
+# The figures' cells are run like any others; `formats/figures.py` draws them.
 _POINTS: Measure = (Embedding.name, "")
 _CURVE: Measure = (Increments.name, "")
 _FIGURES = (

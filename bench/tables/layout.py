@@ -5,7 +5,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from gil.bench.tables.cells import Cell, Runner
-from gil.bench.tables.experiments import EXPERIMENTS, STUDIED, Experiment, Row
+from gil.bench.tables.experiments import EXPERIMENTS, SEARCH, STUDIED, Experiment, Row
+from gil.bench.tables.searches import SEARCHES
 from gil.cache_format import schema
 from gil.cache_format.errors import InputError
 from gil.cache_format.fusion import list_datasets, open_store
@@ -24,6 +25,7 @@ from gil.trainer.options import TrainSettings
 from gil.trainer.protocols.forgetting import Forgetting
 
 _METHODS = ("gil-paper", "gil", "main")
+_FIRST_DEVELOPMENT_SEED = 100
 
 
 @dataclass(frozen=True)
@@ -89,10 +91,10 @@ def create_layouts(options: TablesOptions, runner: Runner) -> list[Layout]:
     for experiment in _choose(options.only):
         added = [Row(method.name, method=method.name) for method in own if experiment.compares_methods]
         layout = Layout(replace(experiment, rows=(*experiment.rows, *added)))
-        of_paper = [name for name in _METHODS if (name == "main") == (experiment.paper == "main")]
-        studied = [name for name in of_paper if name in asked or not asked or (options.only and name == "main")]
+        is_implied = bool(options.only) and len(experiment.studies) == 1
+        studied = [name for name in experiment.studies if name in asked or not asked or is_implied]
         if not studied:
-            layout.missing.append(f"Not asked for: add --method {experiment.paper}")
+            layout.missing.append(f"Not asked for: add --method {experiment.group}")
         elif own and not (added or asked or options.only):
             layout.missing.append("Not asked for, as it has no row for your method: name it in --only")
         else:
@@ -109,15 +111,15 @@ def _check_changes(options: TablesOptions, methods: list[Method]) -> None:
 
 
 def _choose(only: tuple[str, ...]) -> list[Experiment]:
-    """`5` is `table5`; `gil` and `main` are all of a paper's."""
-    chosen = set()
+    """`5` is `table5`; `gil` and `main` are all of a paper's. The searches run only when they are named."""
+    known, chosen = EXPERIMENTS | SEARCHES, set() if only else set(EXPERIMENTS)
     for asked in (part for names in only for part in names.split(",")):
         key = class_key(asked)
-        found = {name for name, each in EXPERIMENTS.items() if {key, f"table{key}"} & {class_key(name), each.paper}}
+        found = {name for name, each in known.items() if {key, f"table{key}"} & {class_key(name), each.group}}
         if not found:
-            raise InputError(f"There is no experiment {asked!r}. Choose from: gil, main, {', '.join(EXPERIMENTS)}.")
+            raise InputError(f"There is no experiment {asked!r}. Choose from: gil, main, {SEARCH}, {', '.join(known)}.")
         chosen |= found
-    return [experiment for name, experiment in EXPERIMENTS.items() if name in chosen or not only]
+    return [experiment for name, experiment in known.items() if name in chosen]
 
 
 def _fill(
@@ -133,7 +135,7 @@ def _fill(
     for dataset in experiment.datasets:
         if class_key(dataset) not in {class_key(name) for _, name in everything}:
             importing = f"gil-cache import xlsa17/data/{dataset} --dataset {dataset} --backbone res101 {at}"
-            command = importing if experiment.paper == "main" else extract(dataset, targets[0][0])
+            command = importing if experiment.group == "main" else extract(dataset, targets[0][0])
             layout.missing.append(f"{dataset}: {command}")
     for backbone in experiment.backbones:
         if backbone not in {name for name, _ in everything}:
@@ -184,6 +186,8 @@ def _add_cell(layout: Layout, panel: Panel, row: Row, options: TablesOptions, ru
         changes=general | row.changes,
         published=options.published and options.published.absolute(),
     )
+    if layout.experiment.is_search:  # never on the splits that are reported, and with what all get in a comparison
+        of_cell = replace(of_cell, splits=None, first_seed=_FIRST_DEVELOPMENT_SEED, texts_for_all=True)
     try:
         panel.cells[row.label] = runner.find_cell(of_cell)
     except InputError as error:

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from matplotlib import rc_context
 
-from gil.bench.tables import figures, latex, markdown
 from gil.bench.tables.comparing import Read, Score, list_departures, list_scores
 from gil.bench.tables.folder import COMPARISONS
+from gil.bench.tables.formats import figures, latex, markdown
 from gil.bench.tables.layout import Layout, TablesOptions, list_jobs
 from gil.bench.tables.sheets import Sheet, create_sheet, describe_changes
 from gil.bench.tables.verdicts import RULE, judge_claims

@@ -54,7 +54,7 @@ def judge_claims(layouts: list[Layout], read: Read) -> Verdicts:
     claims, cells = [], []
     for layout in layouts:
         experiment = layout.experiment
-        own = "main" if experiment.paper == "main" else "gil-paper"
+        own = experiment.studies[0]
         panels = [panel for panel in layout.panels if panel.method == own]
         why_untested = f"add --method {own}" if layout.panels else "its table was not made"
         for claim in experiment.claims:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Mapping
 from dataclasses import KW_ONLY, asdict, dataclass, field, replace
 from enum import Flag, auto
 from functools import cached_property
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import Any, ClassVar, Self
 
 from gil.cache_format import schema
 from gil.cache_format.errors import InputError
@@ -19,7 +19,7 @@ from gil.trainer.learning.learner import Learner, Setup
 from gil.trainer.learning.recipe import Recipe
 from gil.trainer.learning.text_pretrained import TextPretrained
 
-OwnRecipe = TypeVar("OwnRecipe", bound=Recipe)
+COMMON_SEARCH = "12 candidates, once, on 3 development splits"  # which `gil-bench tables --only search` repeats
 _ENOUGH_REAL_CLASSES = 200  # half of Kinetics-400
 
 
@@ -119,7 +119,7 @@ class FixedRule(Method):
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainedMethod(Method, Generic[OwnRecipe]):
+class TrainedMethod[OwnRecipe: Recipe](Method):
     recipe: OwnRecipe = field()  # with no default
     learner: Callable[[OwnRecipe, Setup], Learner]
     leaves_model = True

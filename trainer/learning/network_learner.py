@@ -3,13 +3,13 @@
 import copy
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from typing import Generic, Self, TypeVar
+from typing import Self
 
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, normalize
 
-from gil.trainer.data.dataset import Examples
+from gil.trainer.data.dataset import Examples, sum_by_label
 from gil.trainer.learning.classifier import CENTRED_LOGIT_SCALE, Classifier, Space
 from gil.trainer.learning.learner import Learner, Setup
 from gil.trainer.learning.memory import fit_space
@@ -18,7 +18,6 @@ from gil.trainer.learning.networks import Adam, Standardiser, descend, draw_batc
 from gil.trainer.learning.recipe import Recipe, limited
 
 NETWORK_SKILLS = Skill.CLASSIFY | Skill.TAKE_SHOTS | Skill.CONTINUE
-NETWORK_SEARCH = "6 candidates, once, on a development split"
 _FEWEST_CLASSES = 10  # a smaller task is trained for as long
 _MANY_CLASSES, _CLIPS_PER_CLASS = 100, 60  # a task with more classes counts only as many as its clips would fill
 
@@ -32,10 +31,7 @@ class NetworkRecipe(Recipe):
     hidden: int = limited(512, 16_384)
 
 
-OwnNetworkRecipe = TypeVar("OwnNetworkRecipe", bound=NetworkRecipe)
-
-
-class NetworkLearner(Learner, ABC, Generic[OwnNetworkRecipe]):
+class NetworkLearner[OwnNetworkRecipe: NetworkRecipe](Learner, ABC):
     """Features are centred and whitened, and semantic vectors standardised, by the first data that it meets.
 
     Classes are numbered as they come, the pre-training set's first.
@@ -133,7 +129,7 @@ class Reservoir:
 def fit_anchors(points: Tensor, labels: Tensor, classes: int, steps: int = 100) -> Tensor:
     """[classes, width] of a softmax classifier on cosines, in which all classes count equally."""
     points = normalize(points, dim=1)
-    anchors = normalize(points.new_zeros(classes, points.shape[1]).index_add_(0, labels, points), dim=1)
+    anchors = normalize(sum_by_label(points, labels, classes), dim=1)
     weights = 1 / torch.bincount(labels, minlength=classes).clamp_min(1)
     optimiser = Adam([anchors.requires_grad_()], 1e-3)
     for _ in range(steps):

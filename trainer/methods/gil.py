@@ -10,7 +10,7 @@ from gil.trainer.data.dataset import Examples
 from gil.trainer.learning.classifier import Classifier
 from gil.trainer.learning.learner import Learner, Scorer, Setup, seeded
 from gil.trainer.learning.memory import Memory
-from gil.trainer.learning.method import TrainedMethod
+from gil.trainer.learning.method import COMMON_SEARCH, TrainedMethod
 from gil.trainer.methods.cycle import score_weights, transductive
 from gil.trainer.methods.cycle.cycle import Cycle
 from gil.trainer.methods.cycle.cycle_recipe import CycleRecipe
@@ -162,7 +162,7 @@ GIL = TrainedMethod(
     "this project's variant of GIL, not the published recipe",
     learner=GilLearner,
     recipe=CycleRecipe(),
-    search="many candidates, once, on development splits",
+    search=f"{COMMON_SEARCH}; its zero-shot weights were fitted on such splits too",
 )
 _PAPER = CycleRecipe(
     encoder="cvae",
@@ -179,7 +179,7 @@ GIL_PAPER = replace(
     name="gil-paper",
     about="GIL as published",
     recipe=_PAPER,
-    search="6 candidates, once, on development splits; more for its design",
+    search=COMMON_SEARCH,
 )
 NO_INCREMENTS = replace(
     GIL_PAPER,

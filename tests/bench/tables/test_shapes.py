@@ -13,10 +13,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import SMALL, make_store, make_vectors, run
 
-from gil.bench.tables import latex
 from gil.bench.tables.cells import Runner
 from gil.bench.tables.comparing import Score
 from gil.bench.tables.experiments import EXPERIMENTS
+from gil.bench.tables.formats import latex
 from gil.bench.tables.layout import Layout, Panel, TablesOptions, create_layouts
 from gil.bench.tables.sheets import create_sheet
 from gil.trainer.learning.method import TrainedMethod

@@ -8,16 +8,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
-from support import ROOT, SMALL, make_store, make_vectors, means, refusal, run, train
+from support import ROOT, SMALL, make_store, make_vectors, means, refusal, run, train, write_split
 from training import record_fits
 
 from gil.bench.tables import cells
 from gil.bench.tables.experiments import EXPERIMENTS
 from gil.bench.tables.layout import TablesOptions, create_layouts
+from gil.bench.tables.searches import SEARCHES
 from gil.bench.tables.verdicts import give_verdict
 from gil.cache_format.names import official_classes
 from gil.cache_format.schema import TextVectors
 from gil.cache_format.writer import open_writer
+from gil.trainer.methods.registry import METHODS
 from gil.trainer.output.difference import Difference
 
 QUICK = ["tables", "--out", "t", "--seeds", 2, *SMALL, "--set", "class_steps=1"]
@@ -61,7 +63,7 @@ def test_everything_that_a_cache_allows(ucf):
     for name in EXPERIMENTS.keys() - {"table4"}:
         suffixes = ("png", "pdf") if name.startswith("figure") else ("md", "csv", "tex")
         assert all(Path("t", f"{name}.{suffix}").stat().st_size for suffix in suffixes)
-    assert not list(Path("t").glob("table4.*"))
+    assert not [*Path("t").glob("table4.*"), *Path("t").glob("search*")]
     assert {row for _, row, _ in read("table8")} == {"text-names", "descriptions"}
 
     best = read("table5")["gil-paper", "prototype and noise", "zsl accuracy"]
@@ -95,6 +97,24 @@ def test_a_verdict_follows_from_the_scores_of_its_rows(spoiled, verdict):
     assert [float(row[name]) for name in ("difference", "ci_low", "ci_high")] == pytest.approx(expected)
     evidence = "{:+.1f} [{:+.1f}, {:+.1f}] over text-names".format(*expected)
     assert f"| {verdict} | {evidence} |" in Path("t/claims.md").read_text()
+
+
+def test_every_trained_method_has_a_search_of_the_size_that_it_states():
+    searched = {search.studies[0]: search.rows for search in SEARCHES.values()}
+    trained = {name for name, method in METHODS.items() if method.leaves_model}
+    assert trained - searched.keys() == {"no-increments", "sequential", "joint"}
+    for name, rows in searched.items():
+        recipes = [METHODS[name].changed(row.changes, "a test").recipe for row in rows]
+        assert len(set(recipes)) == 12 and METHODS[name].search.startswith("12 candidates")
+        assert recipes[0] == METHODS[name].recipe
+
+
+def test_a_search_stays_off_the_reported_splits():
+    make_store(**make_vectors())
+    run("bench", "tables", "--out", "t", "--seeds", 2, "--only", "search-gil", *write_split())
+    results, _ = train("--first-seed", 100, "--seeds", 2, "--set", "head_steps=3")
+    row = read("search-gil")["gil", "head_steps 3, test_steps 20, batch_size 512", "gzsl H"]
+    assert (float(row["mean"]), row["splits"]) == (pytest.approx(means(results, "gil", "gzsl")["H"]), "2")
 
 
 def test_another_pretraining_set_serves_table1_and_is_not_the_papers(ucf):

@@ -7,9 +7,8 @@ import torch
 from torch import Tensor
 
 from gil.trainer.learning.classifier import Classifier
-from gil.trainer.learning.method import TrainedMethod
+from gil.trainer.learning.method import COMMON_SEARCH, TrainedMethod
 from gil.trainer.learning.network_learner import (
-    NETWORK_SEARCH,
     NETWORK_SKILLS,
     NetworkLearner,
     NetworkRecipe,
@@ -76,5 +75,5 @@ GRCZSL = TrainedMethod(
     learner=Grczsl,
     recipe=GrczslRecipe(),
     skills=NETWORK_SKILLS,
-    search=NETWORK_SEARCH,
+    search=COMMON_SEARCH,
 )

@@ -8,9 +8,8 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, mse_loss, normalize
 
 from gil.trainer.learning.classifier import CENTRED_LOGIT_SCALE, Classifier
-from gil.trainer.learning.method import TrainedMethod
+from gil.trainer.learning.method import COMMON_SEARCH, TrainedMethod
 from gil.trainer.learning.network_learner import (
-    NETWORK_SEARCH,
     NETWORK_SKILLS,
     NetworkLearner,
     NetworkRecipe,
@@ -110,7 +109,7 @@ MAIN = TrainedMethod(
     learner=Main,
     recipe=MainRecipe(),
     skills=NETWORK_SKILLS,
-    search=NETWORK_SEARCH,
+    search=COMMON_SEARCH,
 )
 _NO_MEMORY, _EVERY_CLIP = MainRecipe(reservoir=0, meta=False), MainRecipe(reservoir=10**9)
 SEQUENTIAL = replace(

@@ -8,9 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from gil.trainer.learning.classifier import Classifier
-from gil.trainer.learning.method import TrainedMethod
+from gil.trainer.learning.method import COMMON_SEARCH, TrainedMethod
 from gil.trainer.learning.network_learner import (
-    NETWORK_SEARCH,
     NETWORK_SKILLS,
     NetworkLearner,
     NetworkRecipe,
@@ -142,5 +141,5 @@ TF_GCZSL = TrainedMethod(
     learner=TfGczsl,
     recipe=TfGczslRecipe(),
     skills=NETWORK_SKILLS,
-    search=NETWORK_SEARCH,
+    search=COMMON_SEARCH,
 )

@@ -5,17 +5,17 @@ from itertools import product
 from gil.bench.tables.experiments import GZSL_H, SEARCH, ZSL, Experiment, Row
 from gil.trainer.methods.registry import METHODS
 
-_OF_PAPER_S_HEAD = {"head_rate": (1e-5, 1e-4, 1e-3), "head_steps": (3, 10), "test_steps": (10, 40)}
-_LENGTHS = (4, 12, 36)
+_OF_MLP_HEAD = {"head_rate": (1e-5, 1e-4, 1e-3), "head_steps": (3, 10)}
+_LENGTHS = (4, 12)
 # Rates and lengths of training. Ablations and bounds, such as `no-increments` and `joint`, take their method's.
 _GRIDS: dict[str, dict[str, tuple[float, ...]]] = {
-    "gil": {"head_steps": (3, 10, 30), "test_steps": (5, 20), "batch_size": (256, 512)},
-    "gil-paper": _OF_PAPER_S_HEAD,
-    "wgan": _OF_PAPER_S_HEAD,
-    "od": _OF_PAPER_S_HEAD,
-    "main": {"class_steps": _LENGTHS, "pretrained_rate_share": (0.03, 0.1, 0.3, 1.0)},
-    "tf-gczsl": {"class_steps": _LENGTHS, "rate": (3e-5, 1e-4, 3e-4, 1e-3)},  # it diverges at 3e-3
-    "grczsl": {"class_steps": _LENGTHS, "rate": (1e-4, 3e-4, 1e-3, 3e-3)},
+    "gil": {"head_steps": (3, 10, 30), "test_steps": (5, 20)},  # its head has no rate to set
+    "gil-paper": _OF_MLP_HEAD,
+    "wgan": _OF_MLP_HEAD,
+    "od": _OF_MLP_HEAD,
+    "main": {"pretrained_rate_share": (0.03, 0.1, 0.3), "class_steps": _LENGTHS},
+    "tf-gczsl": {"rate": (1e-4, 3e-4, 1e-3), "class_steps": _LENGTHS},  # it diverges at 3e-3
+    "grczsl": {"rate": (3e-4, 1e-3, 3e-3), "class_steps": _LENGTHS},
 }
 
 

@@ -22,6 +22,7 @@ from gil.cache_format.shared.zips import ZipShelf
 
 _PATIENCE_SECONDS = 60  # with a silent server
 _ZIP_START = b"PK\x03\x04"
+_LEAST_FETCHED = 8192  # bytes. With Python's own 128 KB, the many small members of a store would fetch it all.
 _NO_LISTING = "Check the URL. The server must list its folders; if it cannot, share the cache as a zip."
 _REMEDIES = {401: "Check the password or token in the URL.", 403: f"Check the password or token. {_NO_LISTING}"}
 
@@ -34,7 +35,8 @@ def open_web(url: str) -> Shelf:
             if start != _ZIP_START and not urlsplit(url).path.lower().endswith(".zip"):
                 return _WebFolder(server, url)
         if (size := answer.headers.get("Content-Range", "").rpartition("/")[2]).isdigit():
-            return ZipShelf(io.BufferedReader(_Ranges(server, url, int(size), _describe_version(answer))), shown)
+            ranges = _Ranges(server, url, int(size), _describe_version(answer))
+            return ZipShelf(io.BufferedReader(ranges, _LEAST_FETCHED), shown)
         return ZipShelf(_download(server, url), shown)
     except FileNotFoundError:
         raise CacheError(f"There is no cache at {shown}: the server answers 404. {_NO_LISTING}") from None

@@ -19,7 +19,7 @@ from gil.trainer.learning.learner import Learner, Setup
 from gil.trainer.learning.recipe import Recipe
 from gil.trainer.learning.text_pretrained import TextPretrained
 
-COMMON_SEARCH = "12 candidates, once, on 3 development splits"  # which `gil-bench tables --only search` repeats
+COMMON_SEARCH = "6 candidates, once, on 2 development splits"  # which `gil-bench tables --only search` repeats
 _ENOUGH_REAL_CLASSES = 200  # half of Kinetics-400
 
 

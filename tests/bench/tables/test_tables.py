@@ -105,7 +105,7 @@ def test_every_trained_method_has_a_search_of_the_size_that_it_states():
     assert trained - searched.keys() == {"no-increments", "sequential", "joint"}
     for name, rows in searched.items():
         recipes = [METHODS[name].changed(row.changes, "a test").recipe for row in rows]
-        assert len(set(recipes)) == 12 and METHODS[name].search.startswith("12 candidates")
+        assert len(set(recipes)) == 6 and METHODS[name].search.startswith("6 candidates")
         assert recipes[0] == METHODS[name].recipe
 
 
@@ -113,7 +113,7 @@ def test_a_search_stays_off_the_reported_splits():
     make_store(**make_vectors())
     run("bench", "tables", "--out", "t", "--seeds", 2, "--only", "search-gil", *write_split())
     results, _ = train("--first-seed", 100, "--seeds", 2, "--set", "head_steps=3")
-    row = read("search-gil")["gil", "head_steps 3, test_steps 20, batch_size 512", "gzsl H"]
+    row = read("search-gil")["gil", "head_steps 3, test_steps 20", "gzsl H"]
     assert (float(row["mean"]), row["splits"]) == (pytest.approx(means(results, "gil", "gzsl")["H"]), "2")
 
 

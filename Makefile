@@ -4,6 +4,9 @@ BIN := .venv/bin
 export VIDEOS
 # With GIL_TEST_DATA set, the tests on real clips and weights run too, and fail if those are missing.
 SELECTION := $(if $(GIL_TEST_DATA),-m 'not lists and not gpu')
+# Most tests use one core, so several run at once. torch's idle threads must then sleep, and not spin.
+test test-oldest test-newest gpu-check: export OMP_WAIT_POLICY := PASSIVE
+PARALLEL := --numprocesses auto --maxprocesses 4 --dist worksteal
 
 .PHONY: install demo test gpu-check test-oldest test-newest lock lint
 
@@ -23,10 +26,10 @@ else
 endif
 
 test: install
-	$(BIN)/pytest $(SELECTION)
+	$(BIN)/pytest $(PARALLEL) $(SELECTION)
 
 gpu-check: install
-	$(BIN)/pytest -m gpu tests/gpu
+	$(BIN)/pytest $(PARALLEL) -m gpu tests/gpu
 
 # The same tests at either end of the ranges in pyproject.toml, each in a new environment under build/.
 test-oldest: RESOLUTION := lowest-direct
@@ -34,7 +37,7 @@ test-newest: RESOLUTION := highest
 test-oldest test-newest: install
 	$(BIN)/uv venv --quiet --clear --seed --python $(BIN)/python build/$@
 	$(BIN)/uv pip install --quiet --python build/$@ --resolution $(RESOLUTION) --editable '.[dev]'
-	build/$@/bin/pytest $(SELECTION)
+	build/$@/bin/pytest $(PARALLEL) $(SELECTION)
 
 # Brings constraints.txt in line with pyproject.toml. With UPGRADE=--upgrade, it moves to the newest versions.
 lock:

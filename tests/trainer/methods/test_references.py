@@ -37,7 +37,7 @@ def ask_tip_adapter(shots, features, alpha, beta):
 
 def ask_scikit_learn(shots, features, inverse_penalty):
     centre = shots.features.mean(0)
-    model = LogisticRegression(C=inverse_penalty, fit_intercept=False, tol=1e-7)
+    model = LogisticRegression(alpha=1 / inverse_penalty, fit_intercept=False, tol=1e-7)
     return model.fit(shots.features - centre, shots.labels).predict_proba(features - centre)
 
 

@@ -24,7 +24,7 @@ def _create_search(method: str, grid: dict[str, tuple[float, ...]]) -> Experimen
     defaults = {name: getattr(METHODS[method].recipe, name) for name in grid}
     candidates = [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
     candidates.sort(key=lambda each: each != defaults)
-    rows = tuple(Row(", ".join(f"{name} {value:g}" for name, value in each.items()), each) for each in candidates)
+    rows = tuple(Row(" ".join(f"{name}={value:g}" for name, value in each.items()), each) for each in candidates)
     title = f"Candidates for the defaults of {method}, on development splits"
     return Experiment(f"{SEARCH}-{method}", title, rows, (ZSL, GZSL_H), datasets=(), group=SEARCH, studies=(method,))
 

@@ -24,8 +24,8 @@ _MANY_CLASSES, _CLIPS_PER_CLASS = 100, 60  # a task with more classes counts onl
 
 @dataclass(frozen=True, kw_only=True)
 class NetworkRecipe(Recipe):
-    class_steps: int = limited(4)  # for each class of a task
-    rate: float = limited(1e-3, 1)
+    class_steps: int = limited(12)  # for each class of a task
+    rate: float = limited(3e-4, 1)
     pretrained_rate_share: float = limited(1.0, 1)  # of `rate`, on a pre-training set and after one
     batch_size: int = limited(128, 65_536)
     hidden: int = limited(512, 16_384)

@@ -113,7 +113,7 @@ def test_a_search_stays_off_the_reported_splits():
     make_store(**make_vectors())
     run("bench", "tables", "--out", "t", "--seeds", 2, "--only", "search-gil", *write_split())
     results, _ = train("--first-seed", 100, "--seeds", 2, "--set", "head_steps=3")
-    row = read("search-gil")["gil", "head_steps 3, test_steps 20", "gzsl H"]
+    row = read("search-gil")["gil", "head_steps=3 test_steps=20", "gzsl H"]
     assert (float(row["mean"]), row["splits"]) == (pytest.approx(means(results, "gil", "gzsl")["H"]), "2")
 
 

@@ -23,7 +23,6 @@ _MOST_CLASSES = 150  # that one step encodes, unless its batch has more
 
 @dataclass(frozen=True, kw_only=True)
 class MainRecipe(NetworkRecipe):
-    class_steps: int = limited(12)
     rate: float = limited(3e-3, 1)
     pretrained_rate_share: float = limited(0.1, 1)
     block: Literal["self-gating", "polynomial", "none"] = "self-gating"

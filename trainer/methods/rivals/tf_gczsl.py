@@ -39,8 +39,7 @@ _KL, _CROSS, _ALIGNMENT = _WarmUp(0.25, 0, 0.93), _WarmUp(2.37, 0.21, 0.75), _Wa
 
 @dataclass(frozen=True, kw_only=True)
 class TfGczslRecipe(NetworkRecipe):
-    class_steps: int = limited(12)
-    rate: float = limited(3e-4, 1)
+    rate: float = limited(1e-4, 1)
     batch_size: int = limited(50, 65_536)  # of the new clips
     latent: int = limited(256, 4096)  # the authors' 50 lose much of what pre-training teaches
     reservoir: int = limited(500, 10**9, zero=True)  # clips

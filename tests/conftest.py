@@ -26,6 +26,14 @@ def _isolated(tmp_path, monkeypatch):
     monkeypatch.delenv("GIL_PUBLISHED", raising=False)
 
 
+@pytest.fixture(autouse=True)
+def _ordinary_priority():
+    """As root, the AV1 encoder leaves its caller at real-time priority, which starves the other test processes."""
+    yield
+    if sys.platform == "linux" and os.sched_getscheduler(0) == os.SCHED_FIFO:
+        os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
+
+
 @pytest.fixture(scope="session")
 def weights(tmp_path_factory):
     """A small random model with the interface of xclip-b32."""

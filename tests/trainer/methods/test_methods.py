@@ -35,10 +35,10 @@ def test_every_method_learns_and_none_sees_an_unseen_label(pretraining):
     vectors["sentences"] = list(vectors["texts"][:, None] + np.random.default_rng(1).normal(size=(12, 3, 16)) / 9)
     split = write_split([f"class{index:02}" for index in range(9)], ["class09", "class10", "class11"])
     shuffled = np.concatenate([vectors["label"][:135], np.random.default_rng(0).permutation(vectors["label"][135:])])
-    runs, full_rate = [], ("--set", "pretrained_rate_share=1")
+    runs, high_rate = [], ("--set", "rate=0.001", "--set", "pretrained_rate_share=1")  # for so few steps
     for labels in (shuffled, vectors["label"]):
         dataset = Dataset(make_store(**vectors | {"label": labels}), torch.device("cpu"))
-        results, rows = train(*choose(TRAINED), *QUICK, *split, "--pretrain", pretraining, *full_rate)
+        results, rows = train(*choose(TRAINED), *QUICK, *split, "--pretrain", pretraining, *high_rate)
         runs.append([row["predicted"] for row in rows])
     assert runs[0] == runs[1]
     given = {results["data"][0]["methods"][name]["terms"]["pre-training"] for name in TRAINED}

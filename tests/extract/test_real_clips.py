@@ -40,6 +40,8 @@ def extract(dataset, videos, *options, backbone="xclip-b32", cache="cache"):
 
 @pytest.mark.parametrize(("precision", "mean", "worst"), [("fp32", 0.9999, 0.9999), ("auto", 0.998, 0.995)])
 def test_the_reference_vectors(data, precision, mean, worst):
+    if precision == "auto" and not (cpu_has("vnni") or cpu_has("bf16")):
+        pytest.skip("auto is fp32 on this CPU, which is held to tighter bounds")
     reference = np.load(data / "clips/reference_xclip-b32.npz")
     store, features = extract("all", data / "clips", "--precision", precision, "--device", "cpu")
     ours = dict(zip(store.table["clip"], features, strict=True))

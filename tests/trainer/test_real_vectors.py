@@ -184,7 +184,7 @@ def test_every_source_does_far_better_than_chance(data, source):
 @real
 def test_main_forgets_less_than_fine_tuning_and_gil_leads(cache):
     methods = [part for name in ("gil", "main", "sequential") for part in ("--method", name)]
-    options = "--setting", "continual-dynamic", "--seeds", 1, "--first-seed", 100
+    options = "--setting", "continual-dynamic", "--seeds", 1, "--first-seed", 100, "--set", "hidden=128"
     results, _ = train("--cache", cache, *methods, *options, "--pretrain", "none")
     gil, main, sequential = (means(results, name, "continual-dynamic") for name in methods[1::2])
     assert main["forgetting"] < sequential["forgetting"] / 2

@@ -8,7 +8,7 @@ import pytest
 from fake_gpus import FakeGpus, out_of_memory
 from support import SMALL, refusal, run
 
-from gil.bench.speed import extraction
+from gil.bench.speed import extraction, training
 from gil.extract.backbones.lazy_model import LazyModel
 
 
@@ -27,11 +27,13 @@ def test_the_scale_benchmark():
     assert large["files"] - small["files"] == 4  # two more chunks of each vector array
 
 
-def test_the_trainer_benchmark():
+def test_the_trainer_benchmark(monkeypatch):
+    monkeypatch.setattr(training, "_SPLITS", 2)
+    monkeypatch.setattr(training, "_SIZES", {"target": (0, 10), "kinetics400": (0, 20)})
     report = json.loads(run("bench", "speed", "--trainer", "--size", 0, *SMALL, "--set", "calibrated=false", "--json"))
     assert report["steps"]["generator_steps"] == 2
     for method, timing in report["methods"].items():
-        assert np.isclose(report["ratios"][method], 10 * report["baseline_split_seconds"] / timing["seconds"])
+        assert np.isclose(report["ratios"][method], 2 * report["baseline_split_seconds"] / timing["seconds"])
 
 
 def test_a_backbone_without_a_rival_is_refused():

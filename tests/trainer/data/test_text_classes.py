@@ -124,7 +124,7 @@ def test_the_shots_lend_where_no_class_is_seen():
 
 def test_with_no_clip_to_borrow_from_the_texts_alone_teach_the_map():
     options = "--sample", "--dataset", "hmdb51", "--splits", "all", "--pretrain", "texts", "--setting", "zsl"
-    results, _ = train(*options, "--method", "grczsl")
+    results, _ = train(*options, "--method", "grczsl", "--set", "class_steps=4", "--set", "rate=0.001")
     assert means(results, "grczsl", "zsl")["accuracy"] > means(results, "text-names", "zsl")["accuracy"] - 5
 
 

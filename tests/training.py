@@ -1,7 +1,9 @@
 """The trainer's parts, set up as a run sets them up."""
 
+import re
+
 import torch
-from support import SMALL
+from support import ROOT, SMALL
 
 from gil.trainer.data.dataset import Dataset
 from gil.trainer.data.target import Target
@@ -10,6 +12,9 @@ from gil.trainer.methods.registry import METHODS
 from gil.trainer.options import TrainSettings
 
 QUICK = [*SMALL, "--set", "class_steps=4"]
+TRAINED = [name for name, method in METHODS.items() if method.leaves_model]
+OWN_METHOD_PAGE = (ROOT / "docs/own-method.md").read_text(encoding="utf-8")
+OWN_METHOD = re.search(r"```python\n(.*?)```", OWN_METHOD_PAGE, re.DOTALL)[1]
 
 
 def load(store):

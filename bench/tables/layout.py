@@ -162,7 +162,7 @@ def _fill(
 
 
 def _add_cell(layout: Layout, panel: Panel, row: Row, options: TablesOptions, runner: Runner, at: str) -> None:
-    method = get_method(panel.method if row.method == STUDIED else row.method)
+    experiment, method = layout.experiment, get_method(panel.method if row.method == STUDIED else row.method)
     source = row.changes.get("semantics")
     sources = open_store(options.cache, panel.backbone, panel.dataset).sources
     if source and source not in sources:
@@ -180,14 +180,14 @@ def _add_cell(layout: Layout, panel: Panel, row: Row, options: TablesOptions, ru
         # Beside one that learns, so that a text row without a text tower reads n/a, and is no error.
         methods=(method.name, DEFAULT_METHOD.name) if method in REFERENCES else (method.name,),
         settings=tuple(layout.protocols),
-        splits=layout.experiment.splits or options.splits,
-        keep_overlap=layout.experiment.splits == "er",  # its protocol trains on all of Kinetics-400
-        texts_for_all=layout.experiment.compares_methods,
+        # A search never runs on the splits that are reported, and has what all methods get in a comparison.
+        splits=None if experiment.is_search else experiment.splits or options.splits,
+        first_seed=_FIRST_DEVELOPMENT_SEED if experiment.is_search else options.first_seed,
+        texts_for_all=experiment.compares_methods or experiment.is_search,
+        keep_overlap=experiment.splits == "er",  # its protocol trains on all of Kinetics-400
         changes=general | row.changes,
         published=options.published and options.published.absolute(),
     )
-    if layout.experiment.is_search:  # never on the splits that are reported, and with what all get in a comparison
-        of_cell = replace(of_cell, splits=None, first_seed=_FIRST_DEVELOPMENT_SEED, texts_for_all=True)
     try:
         panel.cells[row.label] = runner.find_cell(of_cell)
     except InputError as error:

@@ -1,12 +1,11 @@
 """Training on a real GPU, on the sample cache's real vectors. Its random numbers are not the CPU's."""
 
-import re
 from pathlib import Path
 
 import pytest
 import torch
-from support import ROOT, refusal, run, train, write_split
-from training import QUICK
+from support import refusal, run, train, write_split
+from training import OWN_METHOD, QUICK, TRAINED
 
 from gil.cache_format.reader import Store
 from gil.cache_format.schema import SAMPLE_CACHE, store_path
@@ -15,7 +14,6 @@ from gil.trainer.protocols.registry import PROTOCOLS
 
 pytestmark = pytest.mark.gpu
 SAMPLE = "--sample", "--dataset", "hmdb51", "--seeds", 1
-TRAINED = [name for name, method in METHODS.items() if method.leaves_model]
 
 
 def list_settings(name):
@@ -55,8 +53,7 @@ def test_every_method_runs_in_every_setting_and_repeats_itself(name):
 
 
 def test_the_documented_own_method_scores_as_on_the_cpu():
-    page = (ROOT / "docs/own-method.md").read_text(encoding="utf-8")
-    Path("on_gpu.py").write_text(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
+    Path("on_gpu.py").write_text(OWN_METHOD)
     options = *SAMPLE, "--method", "on_gpu:create", "--pretrain", "kinetics400", *list_settings("on_gpu:create")
     found, exact = (train(*options, "--device", each, out=each)[0] for each in ("cuda", "cpu"))
     assert list_accuracies(found) == pytest.approx(list_accuracies(exact), abs=2)

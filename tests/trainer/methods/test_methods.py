@@ -10,7 +10,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from support import make_pretraining_texts, make_store, make_vectors, means, refusal, train, write_split
-from training import QUICK, create_trainer, load
+from training import QUICK, TRAINED, create_trainer, load
 
 from gil.trainer.data.dataset import Dataset
 from gil.trainer.learning.method import Skill
@@ -18,7 +18,6 @@ from gil.trainer.learning.network_learner import Reservoir
 from gil.trainer.methods.registry import METHODS
 from gil.trainer.model_file import load_model
 
-TRAINED = [name for name, method in METHODS.items() if method.leaves_model]
 IN_STEPS = [name for name in TRAINED if Skill.CONTINUE in METHODS[name].skills]
 CONTINUAL = "continual-fixed", "continual-dynamic"
 BOTH_CONTINUAL = [part for setting in CONTINUAL for part in ("--setting", setting)]

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import ROOT, make_store, make_vectors, means, refusal, run, train, write_split
-from training import record_fits
+from support import make_store, make_vectors, means, refusal, run, train, write_split
+from training import OWN_METHOD, OWN_METHOD_PAGE, record_fits
 
 from gil import api
 from gil.trainer import run as running
@@ -20,8 +20,6 @@ from gil.trainer.methods.registry import METHODS, get_method
 from gil.trainer.model_file import find_model, load_model
 from gil.trainer.protocols.registry import PROTOCOLS
 
-PAGE = (ROOT / "docs/own-method.md").read_text(encoding="utf-8")
-EXAMPLE = re.search(r"```python\n(.*?)```", PAGE, re.DOTALL)[1]
 NAME = "my_module:create"
 ONCE = "--method", NAME, "--seeds", 1
 LAST_LINE = "return Classifier(normalize(torch.cat([texts[known], unseen]) + self.share * looks))"
@@ -46,14 +44,14 @@ def _example(_isolated, _made, monkeypatch):
 
 
 def write(old="", new="", after=""):
-    assert old in EXAMPLE
-    Path("my_module.py").write_text(EXAMPLE.replace(old, new, 1) + after)
+    assert old in OWN_METHOD
+    Path("my_module.py").write_text(OWN_METHOD.replace(old, new, 1) + after)
 
 
 def test_the_example_is_short_and_learns_from_real_vectors():
-    assert len(EXAMPLE.splitlines()) <= 30
-    assert re.findall(r"from (gil\S*)", EXAMPLE) == ["gil.api"]
-    _, *arguments = shlex.split(re.search(r"```sh\n(.*?)```", PAGE, re.DOTALL)[1])
+    assert len(OWN_METHOD.splitlines()) <= 30
+    assert re.findall(r"from (gil\S*)", OWN_METHOD) == ["gil.api"]
+    _, *arguments = shlex.split(re.search(r"```sh\n(.*?)```", OWN_METHOD_PAGE, re.DOTALL)[1])
     results, _ = train(*arguments, "--setting", "few-shot", "--shots", 4, "--dataset", "hmdb51", "--seeds", 2)
     learned, untouched = (means(results, method, "few-shot")["accuracy"] for method in (NAME, "text-descriptions"))
     assert learned > untouched + 2

@@ -13,7 +13,7 @@ import numpy as np
 from gil.cache_format import schema
 from gil.cache_format.callbacks import Note, Progress, ignore
 from gil.cache_format.errors import InputError, missing_extra
-from gil.cache_format.names import dataset_name
+from gil.cache_format.names import dataset_name, official_classes, some_of
 from gil.cache_format.reader import Store
 from gil.cache_format.writer import open_writer
 from gil.extract.backbones.lazy_model import LazyModel, create_models
@@ -23,6 +23,7 @@ from gil.extract.datasets.listing import Listing
 from gil.extract.datasets.public import list_dataset
 from gil.extract.runtime.cluster import Cluster
 from gil.extract.runtime.streaming import ClipOrder, Extractor, Machine, Outcome
+from gil.extract.texts.shipped_descriptions import find_descriptions, list_twins
 from gil.extract.update.matching import Inventory, Mask
 from gil.extract.update.saving import Saver
 from gil.extract.update.store_update import StoreUpdate
@@ -97,6 +98,8 @@ def extract(options: ExtractSettings, note: Note = ignore, progress: Progress = 
             if options.shard:  # also if nothing changed: a merge takes the word of the latest listing
                 update.writer.record_listing(inventory.listed_ns)
             update.model.forget_text_tower()
+        if not official_classes(dataset):
+            _note_descriptions(note, dataset, schema.list_classes(updates[0].plan.table))
         savers = [Saver(update.writer, partial(_note_run, note, update.model.name)) for update in updates]
         with ExitStack() as saving:
             for saver in savers:
@@ -108,6 +111,18 @@ def extract(options: ExtractSettings, note: Note = ignore, progress: Progress = 
         for update in updates:
             add_xclip_logits(update.writer, update.model)
         return [_sum_up(update, saver, listing) for update, saver in zip(updates, savers, strict=True)]
+
+
+def _note_descriptions(note: Note, dataset: str, classes: list[str]) -> None:
+    described = find_descriptions(dataset, classes)
+    note(f"GIL has model-written descriptions for {len(described)} of the {len(classes)} classes.")
+    if twins := list_twins(classes):
+        note(f"The same ones would fit more than one of {some_of(twins)}, and so are left out.")
+    if plain := [name for name in classes if name not in described]:
+        note(
+            f"Only the name is known of {some_of(plain)}. Describe them in a file for `gil-cache add-semantics`, "
+            "or have `gil-cache describe` write it."
+        )
 
 
 def _note_run(note: Note, backbone: str, run: dict[str, Any]) -> None:

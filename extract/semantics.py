@@ -13,7 +13,7 @@ import numpy as np
 from gil.cache_format import published, schema
 from gil.cache_format.callbacks import Note, ignore
 from gil.cache_format.errors import CacheError, InputError
-from gil.cache_format.names import class_key, some_of
+from gil.cache_format.names import class_key, official_classes, some_of
 from gil.cache_format.pretraining_texts import read_sound_pretraining_texts
 from gil.cache_format.reader import Store, find_stores
 from gil.cache_format.schema import TextVectors, Vectors
@@ -23,6 +23,7 @@ from gil.extract.texts.alignment import find_alignment
 from gil.extract.texts.class_texts import ClassTexts, describe_classes, list_class_texts, spoken_name
 from gil.extract.texts.semantic_files import read_class_vectors, read_descriptions
 from gil.extract.texts.sentence_encoder import SENTENCE_MODEL, SentenceEncoder
+from gil.extract.texts.shipped_descriptions import find_descriptions
 from gil.extract.texts.word_vectors import read_word2vec_file
 from gil.extract.xclip_logits import add_xclip_logits
 
@@ -157,9 +158,17 @@ def _find(
     described = set(map(class_key, entries))
     if described.isdisjoint(map(class_key, classes)):
         return None
-    if plain := [name for name in classes if class_key(name) not in described]:
+    left = [name for name in classes if class_key(name) not in described]
+    # On a benchmark, a file's score must be that of the file alone.
+    shipped = {} if official_classes(store.dataset) else find_descriptions(store.dataset, classes)
+    kept = {name: shipped[name] for name in left if name in shipped}
+    if kept:
+        note(f"{store}: {file} does not describe {some_of(kept)}, which keep GIL's descriptions.")
+    if plain := [name for name in left if name not in kept]:
         note(f"{store}: {file} does not describe {some_of(plain)}, which get prompt templates.")
-    return describe_classes(classes, entries, about)
+    # The summary tells of the file alone, because a merge joins sources whose summaries agree.
+    summary = describe_classes(classes, entries, about).summary
+    return ClassTexts(describe_classes(classes, entries | kept, about).texts, summary)
 
 
 def _read_own_file(file: Path, name: str) -> _OwnFile | None:

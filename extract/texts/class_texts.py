@@ -5,13 +5,13 @@ import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from importlib.resources import files
 from typing import Any, Protocol
 
 import numpy as np
 
-from gil.cache_format.names import MINUS, class_key, official_classes
+from gil.cache_format.names import MINUS, class_key
 from gil.cache_format.schema import DESCRIPTIONS, NAMES, TextVectors, Vectors, split_sentences
+from gil.extract.texts.shipped_descriptions import find_descriptions
 
 TEMPLATES = ("{}", "a video of {}.", "a video of a person doing {}.", "a photo of a person {}.")
 
@@ -83,15 +83,8 @@ def list_class_texts(dataset: str, classes: list[str]) -> dict[str, ClassTexts]:
     """The two sources that extraction makes."""
     return {
         NAMES: ClassTexts([[spoken_name(name)] for name in classes], "class names"),
-        DESCRIPTIONS: describe_classes(classes, load_descriptions(dataset), "model-written descriptions"),
+        DESCRIPTIONS: describe_classes(classes, find_descriptions(dataset, classes), "model-written descriptions"),
     }
-
-
-def load_descriptions(dataset: str) -> dict[str, list[str]]:
-    if not official_classes(dataset):
-        return {}
-    name = "kinetics" if dataset.startswith("kinetics") else dataset  # the two Kinetics share most classes
-    return json.loads((files("gil.extract.texts") / "descriptions" / f"{name}.json").read_bytes())
 
 
 def _split_to_fit(text: str, encoder: TextEncoder) -> list[str]:

@@ -13,7 +13,8 @@ from support import make_store, make_vectors, means, refusal, run, train, write_
 from gil.cache_format.names import official_classes
 from gil.cache_format.reader import Store
 from gil.cache_format.schema import SAMPLE_CACHE
-from gil.extract.texts.class_texts import ClassTexts, load_descriptions, spoken_name
+from gil.extract.texts.class_texts import ClassTexts, spoken_name
+from gil.extract.texts.shipped_descriptions import load_descriptions
 
 LABELS = ["JumpRope", "paris walk", "run", "sit"]
 WORDS = {"jump": [1, 0], "rope": [3, 2], "Paris": [0, 4], "walk": [2, 0], "Run": [9, 9], "run": [5, 5], "sit": [1, -1]}
@@ -102,7 +103,9 @@ def test_own_descriptions_in_either_form(store, weights):
     Path("b.csv").write_text(f'Class;Description\nJumpRope;"{long}One end."\nrun;Fast, then slow.\njump_rope;Two.\n')
     Path("c.json").write_text(json.dumps({"jump rope": [long + "Another end.", "Two."]}))
     for name in ("a.json", "b.csv", "c.json"):
-        assert "sit, which get prompt templates" in run("cache", "add-semantics", name, "--weights", weights)
+        output = run("cache", "add-semantics", name, "--weights", weights)
+        assert "paris walk, which get prompt templates" in output
+        assert "sit, which keep GIL's descriptions" in output
     a, b, c = (Store(store.path).read_text(name).vectors for name in "abc")
     np.testing.assert_array_equal(a, b)
     assert np.abs(a[0] - c[0]).max() > 1e-4

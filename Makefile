@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Passed through the environment, so that spaces and quotes in a path stay text.
 export VIDEOS
 # With GIL_TEST_DATA set, the tests on real clips and weights run too, and fail if those are missing.
-SELECTION := $(if $(GIL_TEST_DATA),-m 'not lists and not gpu')
+SELECTION := $(if $(GIL_TEST_DATA),-m 'not lists and not gpu and not chat')
 # Most tests use one core, so several run at once. torch's idle threads must then sleep, and not spin.
 test test-oldest test-newest gpu-check: export OMP_WAIT_POLICY := PASSIVE
 PARALLEL := --numprocesses auto --maxprocesses 4 --dist worksteal

@@ -1,5 +1,6 @@
 """gil-cache"""
 
+import shlex
 from collections import Counter
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -148,6 +149,34 @@ def add_semantics(
     else:
         stored_as = semantics.add_semantics(options, say)
         say(f"Train on it with: gil-train --semantics {stored_as}")
+
+
+@app.command(epilog=examples("gil-cache describe --server http://localhost:8000/v1 --model my-model"))
+def describe(
+    server: Annotated[
+        str, option(COMMON, "An OpenAI-compatible server. Its key, if any, is read from GIL_API_KEY.", metavar="URL")
+    ],
+    model: Annotated[str, option(COMMON, "The language model, as the server names it.", metavar="NAME")],
+    cache: usage.CacheFolderOption = Path("cache"),
+    dataset: Annotated[str | None, option(COMMON, "Whose classes.", show_default="the only one")] = None,
+    out: Annotated[
+        Path | None, option(COMMON, "The file to write or to complete.", show_default="DATASET_descriptions.json")
+    ] = None,
+    keep_shipped: Annotated[
+        bool, option(COMMON, "Leave out the classes that GIL has descriptions for.", "--keep-shipped")
+    ] = False,
+    timeout: Annotated[float, option(COMMON, "Seconds to wait for each reply.", min=0.1, max=86400)] = 300,
+) -> None:
+    """Have a language model describe the classes, into a file that you can edit. Only their names are sent."""
+    from gil.extract import describing
+
+    result = describing.describe(usage.gather(describing.DescribeOptions, locals()), say)
+    if not result.file.exists():
+        say("GIL has descriptions for every class. Nothing was sent.")
+        return
+    command = ["gil-cache", "add-semantics", str(result.file), "--cache", str(cache), "--dataset", result.dataset]
+    say(f"{result.file}: {len(result.added)} classes added. Read it, and correct what is wrong.")
+    say(f"Then run: {shlex.join(command)}")
 
 
 def describe_failures(store: "Store", most: int | None = _FAILURES_SHOWN) -> list[str]:

@@ -19,10 +19,10 @@ class Clips(Dataset[tuple[torch.Tensor, int]]):
     """Its items are a clip's vector and its label."""
 
     features: Vectors  # [clips, width]
-    labels: NDArray[np.int64]  # positions in `classes`
+    labels: NDArray[np.int64]  # positions in `classes`; -1 for no class. Of several, the first
     classes: list[str]
     ids: list[str]
-    store: Store  # for its other columns, frame vectors and text vectors
+    store: Store  # for its other columns, frame vectors, text vectors and `list_labels`
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -36,5 +36,5 @@ def open_cache(cache: Place = "cache", dataset: str | None = None, backbone: str
     store = open_only_store(parse_cache(cache), backbone, dataset)
     store.require_finished()
     rows, places = store.rows_with(DONE), {name: place for place, name in enumerate(store.classes)}
-    labels = np.array([places[name] for name in store.column("label")[rows]], dtype=np.int64)
+    labels = np.array([places[name] if name else -1 for name in store.column("label")[rows]], dtype=np.int64)
     return Clips(store.read_vectors(rows), labels, store.classes, store.column("clip")[rows].tolist(), store)

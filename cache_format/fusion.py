@@ -152,9 +152,11 @@ class FusedStore(Store):
                 stores = f"The {self.dataset} stores of {self.backbone}"
                 raise InputError(f"{stores} do not list the same clips ({some_of(strays, 3)}). {remedy}")
             is_lacking = own < 0
-            for name in ("label", "checksum"):
+            for name in (*schema.LABEL_COLUMNS, "checksum"):
                 ours, theirs = table[name], part.column(name)[own]
-                differs = (ours != theirs) & (ours != "") & (theirs != "")
+                differs = ours != theirs
+                if name == "checksum":  # which is blank where it is not known
+                    differs &= (ours != "") & (theirs != "")
                 if len(differing := table["clip"][differs & ~is_away]):
                     both = f"{self._parts[0].path} and {part.path}"
                     raise InputError(f"{both} differ in the {name} of {some_of(differing, 3)}. {remedy}")

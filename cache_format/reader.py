@@ -65,7 +65,12 @@ class Store:
 
     @cached_property
     def classes(self) -> list[str]:
+        """All the labels that its clips have, sorted. There may be none."""
         return self.read_array("class").tolist()
+
+    def list_labels(self, rows: Rows) -> list[tuple[str, ...]]:
+        """The labels of each row, sorted; none for a clip with no class."""
+        return list(map(schema.unpack_labels, *(self.column(name)[rows] for name in schema.LABEL_COLUMNS)))
 
     @cached_property
     def history(self) -> History:
@@ -89,8 +94,8 @@ class Store:
         return (self.path / array).exists()
 
     def has_rows(self, table: Table) -> bool:
-        """Whether its table is that one, whatever the optional columns say."""
-        required = (name for name in schema.COLUMNS if name not in schema.OPTIONAL_COLUMNS)
+        """Whether its table is that one, whatever the `HINT_COLUMNS` say."""
+        required = (name for name in schema.COLUMNS if name not in schema.HINT_COLUMNS)
         return all(np.array_equal(self.column(name), table[name]) for name in required)
 
     def rows_with(self, status: str) -> Rows:
@@ -170,17 +175,15 @@ class Store:
         Returns whether there are any.
         """
         damaged = False
-        for name, blank in schema.COLUMNS.items():
+        self.has_lost_labels = np.zeros(self.count, bool)  # by row, since a blank may also be a clip with no class
+        for name in schema.COLUMNS:
             try:
                 self.column(name)
             except CacheError:
-                damaged, self._columns[name] = True, schema.create_column(name, [blank] * self.count)
-                with suppress(*_DAMAGE):
-                    array: Any = self._group[name]
-                    for start in range(0, self.count, array.chunks[0]):
-                        span = schema.chunk_slice(start, array.chunks[0])
-                        with suppress(*_DAMAGE):
-                            self._columns[name][span] = array[span]
+                damaged = True
+                self._columns[name], is_lost = self._salvage_column(name)
+                if name in schema.LABEL_COLUMNS:
+                    self.has_lost_labels |= is_lost
         try:
             self.history  # noqa: B018
         except CacheError:
@@ -189,8 +192,20 @@ class Store:
             return self.classes != schema.list_classes(self.table) or damaged
         except CacheError:
             # Class vectors are kept only if the labels still say whose they are.
-            self.classes = [] if "" in self.column("label") else schema.list_classes(self.table)
+            self.classes = [] if self.has_lost_labels.any() else schema.list_classes(self.table)
             return True
+
+    def _salvage_column(self, name: str) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+        """With blanks for the rows that cannot be read, and which those are."""
+        column, is_lost = schema.create_column(name, [schema.COLUMNS[name]] * self.count), np.ones(self.count, bool)
+        with suppress(*_DAMAGE):
+            array: Any = self._group[name]
+            for number, start in enumerate(range(0, self.count, array.chunks[0])):
+                span = schema.chunk_slice(start, array.chunks[0])
+                with suppress(*_DAMAGE):
+                    column[span] = array[span]
+                    is_lost[span] = not (self.path / name / array.metadata.encode_chunk_key((number,))).exists()
+        return column, is_lost
 
     def _find_surviving(self, path: Path) -> Path:
         return surviving(path)

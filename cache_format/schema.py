@@ -1,6 +1,6 @@
 """What a store holds, and where it lies. docs/cache-format.md describes the same for other programs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gil.cache_format.names import backbone_folder, check_store_name, class_key
+from gil.cache_format.names import backbone_folder, check_store_name, class_key, unify_spellings
 
 FORMAT_VERSION = 1
 SAMPLE_CACHE = Path(__file__).parent / "sample"
@@ -42,6 +42,7 @@ Table = dict[str, NDArray[Any]]  # column name -> one value per clip
 COLUMNS: dict[str, str | int] = {
     "clip": "",
     "label": "",
+    "other_labels": "",
     "group": "",
     "subset": "",
     "file_size": 0,
@@ -55,8 +56,12 @@ COLUMNS: dict[str, str | int] = {
     "read_by": "",
     "away": 0,
 }
-# These only spare later runs work or doubt. A store may lack them, and they then read as blanks.
-OPTIONAL_COLUMNS = ("file_mark", "origin", "read_by", "away")
+# A clip's first class in sort order, and the rest with a line for each. Both are blank if it has no class.
+LABEL_COLUMNS = ("label", "other_labels")
+# These only spare later runs work or doubt.
+HINT_COLUMNS = ("file_mark", "origin", "read_by", "away")
+# A store may lack these, and they then read as blanks.
+OPTIONAL_COLUMNS = ("other_labels", *HINT_COLUMNS)
 # What is known of a clip's file without reading it.
 STAMP_COLUMNS = ("file_size", "file_mtime_ns", "file_mark")
 # The columns that encoding a clip fills in. `status` is written last, because it makes the row count.
@@ -90,6 +95,10 @@ class TextVectors:
     about: dict[str, Any]  # how they were made; `lacking` names the classes whose rows are zeros
     sentences: list[Vectors] | None = None  # for each class [texts, width], of which its vector is the mean
 
+    @classmethod
+    def of_no_classes(cls, width: int, aligned: bool) -> "TextVectors":
+        return cls(np.zeros((0, width), np.float32), {"about": "no classes", "aligned": aligned})
+
     @property
     def aligned(self) -> bool:
         """Whether they lie in the space of the video vectors, as those of the backbone's text tower do."""
@@ -102,10 +111,10 @@ class TextVectors:
     def rearranged(self, old: list[str], new: list[str]) -> "TextVectors":
         """The same source for another list of classes."""
         rows = {class_key(name): row for row, name in enumerate(old)}
-        padded = np.concatenate([self.vectors, np.zeros_like(self.vectors[:1])])
+        padded = np.concatenate([self.vectors, np.zeros_like(self.vectors, shape=(1, self.vectors.shape[1]))])
         places = [rows.get(class_key(name), -1) for name in new]
         vectors, sentences = padded[places], None
-        if self.sentences:
+        if self.sentences and new:
             sentences = [self.sentences[place] if place >= 0 else self.sentences[0][:0] for place in places]
         lacking = [name for name, vector in zip(new, vectors, strict=True) if not vector.any()]
         about = {key: value for key, value in self.about.items() if key != "lacking"}
@@ -146,8 +155,29 @@ def join_tables(*tables: Table) -> Table:
     return {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
 
 
+def pack_labels(labels: Iterable[str]) -> tuple[str, str]:
+    """A clip's values in the `LABEL_COLUMNS`."""
+    first, *others = sorted(set(labels) - {""}) or [""]
+    return first, "\n".join(others)
+
+
+def unpack_labels(label: str, other_labels: str) -> tuple[str, ...]:
+    return tuple(filter(None, (label, *other_labels.split("\n"))))
+
+
 def list_classes(table: Table) -> list[str]:
-    return sorted(set(table["label"]))
+    pairs = set(zip(table["label"], table["other_labels"], strict=True))
+    return sorted({name for pair in pairs for name in unpack_labels(*pair)})
+
+
+def unify_labels(table: Table, preferred: Iterable[str] = ()) -> None:
+    """In place, give each class one spelling, as `unify_spellings` does. That may change a clip's first label."""
+    classes = list_classes(table)
+    spelling = dict(zip(classes, unify_spellings(classes, preferred), strict=True))
+    pairs = list(zip(table["label"], table["other_labels"], strict=True))
+    unified = {pair: pack_labels(spelling[name] for name in unpack_labels(*pair)) for pair in set(pairs)}
+    for place, name in enumerate(LABEL_COLUMNS):
+        table[name][:] = [unified[pair][place] for pair in pairs]
 
 
 def split_by_chunk(rows: Rows, chunk_rows: int) -> list[Rows]:

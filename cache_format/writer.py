@@ -203,13 +203,13 @@ def _write_chunk(array: Any, rows: Rows, vectors: Vectors) -> None:
 
 def _write_column(path: Path, dimension: str, column: NDArray[Any]) -> None:
     dtype = str if column.dtype == object else column.dtype
-    chunk_rows = min(len(column), schema.COLUMN_CHUNK_ROWS)
+    chunk_rows = min(max(len(column), 1), schema.COLUMN_CHUNK_ROWS)
     _create_array(path, column.shape, dtype, (dimension,), chunk_rows)[:] = column
 
 
 def _write_text(path: Path, source: str, text: TextVectors) -> None:
     dimension = "feature" if text.aligned else f"{source}_feature"
-    array = _create_array(path, text.vectors.shape, "float32", ("class", dimension), len(text.vectors))
+    array = _create_array(path, text.vectors.shape, "float32", ("class", dimension), max(len(text.vectors), 1))
     array[:] = text.vectors
     array.update_attributes(text.about)
 

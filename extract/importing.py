@@ -4,7 +4,7 @@ from pathlib import Path
 
 from gil.cache_format import schema
 from gil.cache_format.errors import InputError
-from gil.cache_format.names import backbone_folder, dataset_name, official_classes, unify_spellings
+from gil.cache_format.names import backbone_folder, dataset_name, official_classes
 from gil.cache_format.reader import Store
 from gil.cache_format.transfer.exchange import Contents, import_contents, read_exchange_file
 from gil.cache_format.transfer.xlsa17 import is_xlsa17, read_xlsa17
@@ -40,11 +40,14 @@ def _complete(contents: Contents, file: Path, dataset: str, model: LazyModel) ->
 
     table = contents.table
     if dataset in DATASETS:
-        table["label"][:] = unify_spellings(table["label"], official_classes(dataset))
+        schema.unify_labels(table, official_classes(dataset))
         ungrouped = table["group"] == ""
         table["group"][ungrouped] = [group_of(dataset, clip) for clip in table["clip"][ungrouped]]
 
-    classes = schema.list_classes(table)
+    if not (classes := schema.list_classes(table)):
+        empty = schema.TextVectors.of_no_classes(width, model.backbone.has_text_tower)
+        contents.texts = dict.fromkeys(schema.BUILT_IN_SOURCES, empty)
+        return
     for source, texts in list_class_texts(dataset, classes).items():
         if source not in contents.texts:  # else no weights are needed
             contents.texts[source] = model.encode_texts(texts).rearranged(classes, contents.classes)

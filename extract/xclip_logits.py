@@ -19,9 +19,9 @@ _CLIPS_READ = 256
 
 
 def add_xclip_logits(writer: Writer, model: LazyModel) -> None:
-    """To a finished store that has patch tokens, unless they are there already."""
+    """To a finished store that has patch tokens and classes, unless they are there already."""
     store = Store(writer.path)
-    if schema.PATCH_FEATURES not in store.vector_shapes or len(store.rows_with(schema.PENDING)):
+    if schema.PATCH_FEATURES not in store.vector_shapes or len(store.rows_with(schema.PENDING)) or not store.classes:
         return
     with suppress(CacheError):
         store.read_array(schema.XCLIP_LOGITS)

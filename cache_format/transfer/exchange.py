@@ -17,7 +17,7 @@ from gil.cache_format import schema
 from gil.cache_format.errors import CacheError, InputError
 from gil.cache_format.files import written_aside
 from gil.cache_format.fusion import FusedStore
-from gil.cache_format.names import class_key, some_of, unify_spellings
+from gil.cache_format.names import class_key, some_of
 from gil.cache_format.pretraining_texts import pretraining_texts_shape, read_pretraining_texts
 from gil.cache_format.reader import Store
 from gil.cache_format.schema import History, Provenance, Rows, Table, TextVectors, Vectors
@@ -31,6 +31,7 @@ _COUNTS_PREFIX = "sentence_counts_"  # how many of a source's sentences each cla
 _COLUMN_KEYS = {
     "clips": "clip",
     "labels": "label",
+    "other_labels": "other_labels",
     "groups": "group",
     "subsets": "subset",
     "checksums": "checksum",
@@ -76,7 +77,7 @@ def export_store(store: Store, file: Path, *, frames: bool = True, half: bool = 
 
 
 def _collect_arrays(store: Store, rows: Rows, frames: bool, half: bool) -> Arrays:
-    texts = {source: store.read_text(source) for source in store.sources}
+    texts = {source: store.read_text(source) for source in store.sources if store.classes}
     provenance = asdict(store.provenance) | {
         "gil_format": schema.FORMAT_VERSION,
         "backbone": store.backbone,
@@ -178,7 +179,7 @@ def parse_arrays(arrays: Arrays, backbone: str) -> Contents:
 
     table = _parse_table(arrays, count)
     classes = schema.list_classes(table)
-    texts = _parse_texts(arrays, classes, width, recorded.get("texts", {}))
+    texts = _parse_texts(arrays, classes, width, recorded.get("texts", {})) if classes else {}
     roles = arrays.get(schema.PROPOSED_SPLITS)
     if roles is not None and (roles.ndim != 2 or len(roles) != count or not np.isin(roles, range(4)).all()):
         raise InputError(f"{schema.PROPOSED_SPLITS} must give each of {count} clips a role from 0 to 3 in each split.")
@@ -202,10 +203,10 @@ def _parse_table(arrays: Arrays, count: int) -> Table:
     if arrays["labels"].dtype.kind not in "USO":
         raise InputError("labels are numbers. Give each clip's class name: classes are known by their names.")
     table = schema.create_table(**columns)
-    table["label"][:] = unify_spellings(label.strip() for label in table["label"])
+    table["label"][:] = [label.strip() for label in table["label"]]
+    table["other_labels"][:] = ["\n".join(map(str.strip, lines.split("\n"))) for lines in table["other_labels"]]
+    schema.unify_labels(table)
     table["subset"][:] = [subset.strip().lower() for subset in table["subset"]]
-    if len(blank := np.flatnonzero(table["label"] == "")):
-        raise InputError(f"row {blank[0]} has an empty label. Name its class, or remove the row.")
     if unknown := set(table["subset"]) - {"", schema.TRAIN, schema.TEST, schema.UNUSED}:
         raise InputError(f"subsets holds {some_of(sorted(unknown))}. Use train, test or unused.")
     ids, counts = np.unique(table["clip"], return_counts=True)

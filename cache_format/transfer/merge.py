@@ -10,7 +10,7 @@ import numpy as np
 
 from gil.cache_format import schema
 from gil.cache_format.errors import CacheError, InputError
-from gil.cache_format.names import some_of, unify_spellings
+from gil.cache_format.names import some_of
 from gil.cache_format.pretraining_texts import read_sound_pretraining_texts
 from gil.cache_format.reader import Store, find_stores
 from gil.cache_format.schema import History, Provenance, Rows, TextVectors, Vectors
@@ -70,10 +70,10 @@ def _merge_parts(parts: list[Part], writer: Writer) -> Merged:
             "Run the missing shards or extractions to their end, or delete shards that are left over; then merge."
         )
     table = joined.table
-    table["label"][:] = unify_spellings(table["label"], first.classes if has_target else ())
+    schema.unify_labels(table, first.classes if has_target else ())
     texts = _join_texts(stores, schema.list_classes(table))
     pretraining_texts = next((each for each in map(read_sound_pretraining_texts, stores) if each is not None), None)
-    if has_target and not joined.owners.any() and np.array_equal(table["clip"], first.column("clip")):
+    if has_target and not joined.owners.any() and first.has_rows(table):
         for source in texts.keys() - first.sources:
             writer.write_text(source, texts[source])
         if pretraining_texts is not None and read_sound_pretraining_texts(first) is None:
@@ -118,7 +118,7 @@ def _read_joined(stores: list[Store], joined: Joined, name: str, wanted: Rows) -
 def _join_texts(stores: list[Store], classes: list[str]) -> dict[str, TextVectors]:
     """The first part's vector of a class stands. Added sources of one name are joined only if they were made alike."""
     joined: dict[str, TextVectors] = {}
-    for store in stores:
+    for store in [store for store in stores if store.classes] or stores:
         for source in store.sources:
             text = store.read_text(source).rearranged(store.classes, classes)
             known = joined.get(source, text)

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -30,7 +30,7 @@ class _Offer:
     owner: int  # the number of its part
     place: int  # among that part's settled rows
     clip: str
-    label: str
+    labels: tuple[str, ...]
     content: str  # the checksum; blank if the clip failed
     origin: str
     is_away: bool
@@ -48,7 +48,7 @@ class Joined:
 
 
 class Joiner:
-    """The first word on a clip stands, except against a shard that was listed later."""
+    """The first word on a clip stands, except against a shard that was listed later. No clip loses its class."""
 
     def __init__(self, parts: list[Part]) -> None:
         self._parts = parts
@@ -83,6 +83,9 @@ class Joiner:
         table = schema.take_rows(schema.join_tables(*self._tables), starts[owners] + places)
         table["away"][table["clip"] != schema.create_column("clip", clips)] = 1
         table["clip"][:] = clips
+        for row, clip in enumerate(clips):
+            if not table["label"][row]:  # another part may have given it some
+                table["label"][row], table["other_labels"][row] = schema.pack_labels(self._offers[clip].labels)
         unfinished = sorted((self._pending - self._settled) | self._awaited.difference(clips))
         retired = frozenset(self._retired.difference(table["checksum"].tolist()))
         return Joined(table, owners, table.pop("row"), unfinished, retired, namesakes, self._disputed)
@@ -93,7 +96,7 @@ class Joiner:
         settled = np.flatnonzero(store.column("status") != schema.PENDING)
         table = schema.take_rows(store.table, settled)
         table["row"] = settled
-        clips, labels, origins = (table[name].tolist() for name in ("clip", "label", "origin"))
+        clips, labels, origins = table["clip"].tolist(), store.list_labels(settled), table["origin"].tolist()
         contents = _identify(store, table)
         rows = zip(clips, labels, contents, origins, (table["away"] == 1).tolist(), strict=True)
         pending = store.column("clip")[store.rows_with(schema.PENDING)].tolist()
@@ -131,11 +134,14 @@ class Joiner:
         names = sorted(clip for clip in same if clip == offer.clip or listed.get(clip, "") not in (offer.content, None))
         if names:
             twin = offer.clip if offer.clip in names else names[0]
-            if not self._outranks(offer, self._offers[twin]):
-                is_relabelled = class_key(offer.label) != class_key(self._offers[twin].label)
-                if is_relabelled and not self._parts[offer.owner].is_shard:
+            known = self._offers[twin]
+            if not self._outranks(offer, known):
+                if not known.labels:
+                    self._offers[twin] = replace(known, labels=offer.labels)
+                elif _disagree(offer, known) and not self._parts[offer.owner].is_shard:
                     self._disputed.append(twin)
                 return
+            offer = replace(offer, labels=offer.labels or known.labels)
             self._remove(twin)
             held = self._offers.get(offer.clip)
 
@@ -172,6 +178,10 @@ class Joiner:
 
     def _remove(self, clip: str) -> None:
         self._ids[self._offers.pop(clip).content].remove(clip)
+
+
+def _disagree(offer: _Offer, held: _Offer) -> bool:
+    return bool(offer.labels) and set(map(class_key, offer.labels)) != set(map(class_key, held.labels))
 
 
 def _identify(store: Store, table: Table) -> list[str]:

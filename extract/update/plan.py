@@ -12,7 +12,6 @@ import numpy as np
 from gil.cache_format import schema
 from gil.cache_format.clip_ids import find_free_id
 from gil.cache_format.errors import CacheError
-from gil.cache_format.names import unify_spellings
 from gil.cache_format.reader import Store
 from gil.cache_format.schema import Rows, Table
 from gil.extract.update.matching import Inventory, Mask, Matches
@@ -77,7 +76,7 @@ def plan_update(
 def require_mendable(inventory: Inventory, store: Store, matches: Matches) -> None:
     """A row whose id, label or status is damaged can be mended only from its file. Its vector may well be sound."""
     old, there = store.table, inventory.table["clip"][inventory.table["away"] == 0]
-    nameless = matches.unclaimed[(old["clip"][matches.unclaimed] == "") | (old["label"][matches.unclaimed] == "")]
+    nameless = matches.unclaimed[(old["clip"][matches.unclaimed] == "") | store.has_lost_labels[matches.unclaimed]]
     unsure = old["clip"][(old["status"] == schema.PENDING) & (old["checksum"] != "")]
     if count := len(nameless) + len(set(unsure.tolist()).difference(there.tolist())):
         raise CacheError(
@@ -103,7 +102,7 @@ def _recheck_doubtful(inventory: Inventory, store: Store, matches: Matches, rech
 def _keep_unlisted(store: Store, rows: Rows, listed: Table) -> Table:
     kept = schema.take_rows(store.table, rows)
     kept["away"][:] = 1
-    kept["label"][:] = unify_spellings(kept["label"], schema.list_classes(listed))
+    schema.unify_labels(kept, schema.list_classes(listed))
     listed_ids = set(listed["clip"].tolist())
     taken = listed_ids | set(kept["clip"].tolist())
     for row, clip in enumerate(kept["clip"].tolist()):

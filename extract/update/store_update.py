@@ -65,17 +65,8 @@ class StoreUpdate:
     def apply(self, dataset: str, note: Note) -> None:
         old, plan, model = self._old, self.plan, self.model
         classes = schema.list_classes(plan.table)
-        texts, fresh = self._read_texts(classes), {}
-        try:
-            for source, wanted in list_class_texts(dataset, classes).items():
-                if source not in texts or not model.has_encoded(wanted, texts[source]):
-                    texts.pop(source, None)
-                    fresh[source] = model.encode_texts(wanted)
-        except WeightsError as error:
-            if model.backbone.has_text_tower:
-                raise
-            note(f"{model.name} has no text tower, and the stand-in is not at hand: {error}")
-            note("Run this again later, or give the store a source with `gil-cache add-semantics`.")
+        texts = self._read_texts(classes)
+        fresh = self._encode_texts(dataset, classes, texts, note)
         pretraining_texts = stored = read_sound_pretraining_texts(old) if old else None
         if stored is None:
             # Only those who run a benchmark, or whose store had them, are made to wait for them.
@@ -102,6 +93,27 @@ class StoreUpdate:
             pretraining_texts=pretraining_texts,
         )
 
+    def _encode_texts(
+        self, dataset: str, classes: list[str], stored: dict[str, TextVectors], note: Note
+    ) -> dict[str, TextVectors]:
+        """The built-in sources that are missing or stale. A stale one is taken out of `stored`."""
+        model, fresh = self.model, {}
+        if not classes:
+            width = self._old.vector_shapes[schema.FEATURES][0] if self._old else model.width
+            empty = TextVectors.of_no_classes(width, model.backbone.has_text_tower)
+            return {source: empty for source in schema.BUILT_IN_SOURCES if source not in stored}
+        try:
+            for source, wanted in list_class_texts(dataset, classes).items():
+                if source not in stored or not model.has_encoded(wanted, stored[source]):
+                    stored.pop(source, None)
+                    fresh[source] = model.encode_texts(wanted)
+        except WeightsError as error:
+            if model.backbone.has_text_tower:
+                raise
+            note(f"{model.name} has no text tower, and the stand-in is not at hand: {error}")
+            note("Run this again later, or give the store a source with `gil-cache add-semantics`.")
+        return fresh
+
     def _shapes(self) -> Shapes:
         """The frames of all views are kept; the other arrays are means over the views."""
         return {
@@ -112,7 +124,7 @@ class StoreUpdate:
     def _read_texts(self, classes: list[str]) -> dict[str, TextVectors]:
         """The stored sources that are sound, for today's classes."""
         texts = {}
-        if (old := self._old) and old.classes:
+        if (old := self._old) and bool(old.classes) == bool(classes):
             for source in old.sources:
                 with suppress(CacheError):
                     texts[source] = old.read_text(source).rearranged(old.classes, classes)

@@ -63,7 +63,6 @@ def test_classes_are_joined_by_name_in_any_order_and_spelling():
         ({"features": np.zeros((2, 512))}, "all zeros"),
         ({"labels": ["a"]}, "each of 2 clips"),
         ({"labels": [0, 1]}, "class name"),
-        ({"labels": ["a", " "]}, "row 1"),
         ({"labels": np.array(["a", "b"], dtype=object)}, "dtype=str"),
         ({"clips": ["x", "x"]}, "repeats x"),
         ({"subsets": ["train", "dev"]}, "dev"),

@@ -73,6 +73,11 @@ class Store:
         return list(map(schema.unpack_labels, *(self.column(name)[rows] for name in schema.LABEL_COLUMNS)))
 
     @cached_property
+    def has_lost_labels(self) -> NDArray[np.bool_]:
+        """For each row, whether `salvage` blanked its labels. Any other blank is a clip with no class."""
+        return np.zeros(self.count, bool)
+
+    @cached_property
     def history(self) -> History:
         retired = self.read_array(schema.RETIRED).tolist() if self.has(schema.RETIRED) else []
         return History(self._listed_ns, frozenset(retired))
@@ -175,7 +180,6 @@ class Store:
         Returns whether there are any.
         """
         damaged = False
-        self.has_lost_labels = np.zeros(self.count, bool)  # by row, since a blank may also be a clip with no class
         for name in schema.COLUMNS:
             try:
                 self.column(name)

@@ -2,17 +2,19 @@
 
 import os
 import re
+from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from gil.cache_format import schema
+from gil.cache_format.clip_ids import split_clip_id
 from gil.cache_format.errors import InputError
-from gil.cache_format.names import class_key
+from gil.cache_format.names import as_cell, class_key
 from gil.extract.csv_files import Sheet, find_sheet, read_json_sheet, read_text
 from gil.extract.datasets.folder_contents import VIDEO_NAME, VIDEO_SUFFIX
 from gil.extract.datasets.list_paths import clean_path, locate_paths
 from gil.extract.datasets.listing import SUBSETS, check_clip_count
-from gil.extract.datasets.time_columns import read_stretches
+from gil.extract.datasets.time_columns import is_about_footage, read_stretches
 from gil.extract.video.sources import Source
 
 TABLE_SUFFIXES = (".csv", ".tsv")
@@ -43,7 +45,7 @@ _FOLDERS_CHECKED = 10
 class ListRow:
     line: int
     path: str  # from the list's base
-    label: str  # empty where a test list keeps it back
+    label: str  # empty if it has no class, or a test list keeps that back
     stretch: str = ""
     group: str = ""
     subset: str = ""
@@ -59,6 +61,7 @@ class ClipList:
     rows: list[ListRow]
     doubt: str = ""  # a heading that suggests that its labels are guesses
     left_out: list[str] = field(default_factory=list)
+    has_label_column: bool = False
 
     def require_found(self) -> None:
         if not self.is_found:
@@ -69,18 +72,27 @@ class GuessesError(InputError):
     """The file is GIL's own output."""
 
 
-def read_clip_list(file: Path, needs_header: bool = False) -> ClipList | None:
-    """None if it is no list of clips."""
+def read_clip_list(file: Path, needs_header: bool = False, needs_labels: bool = True) -> ClipList | None:
+    """None if it is no list of clips. With `needs_labels`, a table that has no column of them is none."""
     text = read_text(file)
     check_clip_count(text.count("\n") - 1, file)
     if file.suffix.lower() in (".json", ".jsonl"):
         is_records = file.suffix.lower() == ".jsonl" or text.lstrip().startswith("[")
         sheet = read_json_sheet(text, str(file)) if is_records else None
-        is_list = sheet and sheet.find(_PATH) is not None and sheet.find(_LABEL) is not None
+        is_list = sheet and sheet.find(_PATH) is not None and (sheet.find(_LABEL) is not None or not needs_labels)
         return _read_sheet(file, sheet) if sheet and is_list else None
     if sheet := find_sheet(text, str(file), (_PATH, _LABEL)):
         return _read_sheet(file, sheet)
+    if not needs_labels and (sheet := _find_unlabelled_sheet(file, text)):
+        return _read_sheet(file, sheet)
     return None if needs_header else _read_lines(file, text)
+
+
+def _find_unlabelled_sheet(file: Path, text: str) -> Sheet | None:
+    sheet = find_sheet(text, str(file), (_PATH,))
+    # `a.mp4,clip` is a row of a list with no header.
+    is_row = sheet and any(VIDEO_NAME.search(heading) or heading.isdecimal() for heading in sheet.headings)
+    return None if is_row else sheet
 
 
 def _read_sheet(file: Path, sheet: Sheet) -> ClipList:
@@ -96,21 +108,65 @@ def _read_sheet(file: Path, sheet: Sheet) -> ClipList:
     rows = []
     for line, path, label, group, subset, name in zip(sheet.lines, *map(sheet.column, places), strict=True):
         where, subset = f"{file}, line {line}", subset.lower()
-        if not path or not label:
-            raise InputError(f"{where}: the path or the label is empty. Fill it in, or remove the row.")
+        if not path:
+            raise InputError(f"{where}: the path is empty. Fill it in, or remove the row.")
+        if name and not label:
+            raise InputError(
+                f"{where}: the label is empty, and another column has the class {name!r}. Keep one column of classes."
+            )
         if re.fullmatch(r"\[.*,.*\]", label):
-            raise InputError(f"{where}: {path} has several labels, {label}. Give each clip one class.")
+            raise InputError(f"{where}: {path} has several labels, {label}. Give it a row for each.")
         if subset not in (*SUBSETS, "", schema.UNUSED):
             raise InputError(f"{where}: the subset is {subset!r}. Use train, test or unused.")
+        if as_cell(path[1:]) == path:  # as gil-predict writes a name that a spreadsheet would run
+            path = path[1:]
         rows.append(ListRow(line, clean_path(path), label, "", group, SUBSETS.get(subset, subset), name))
-    base, is_found = _locate(file, rows)
-
     others = [place for place in range(len(sheet.headings)) if place not in places]
+    if places[1] is None:
+        _refuse_unknown_columns(sheet, others)
+    base, is_found = _locate(file, rows)
+    _refuse_stray_rows(file, base, rows)
+
     stretches, left_out = read_stretches(sheet, others, lambda row: base / rows[row].path)
     for row, stretch in zip(rows, stretches, strict=True):
         row.stretch = stretch
+    if "class" in keys and "label" not in keys and not keys.isdisjoint(("video", "clip")):
+        _refuse_rankings(file, rows)
     doubt = next((heading for heading in sheet.headings if class_key(heading) in _OTHERS_GUESSES), "")
-    return ClipList(file, True, base, is_found, rows, doubt, left_out)
+    return ClipList(file, True, base, is_found, rows, doubt, left_out, has_label_column=places[1] is not None)
+
+
+def _refuse_unknown_columns(sheet: Sheet, others: list[int]) -> None:
+    """In a table with no column of labels, any other might be that one under a wrong heading."""
+    for place in others:
+        if any(sheet.column(place, multiline=True)) and not is_about_footage(sheet, place):
+            raise InputError(
+                f"{sheet.where} has no column `label` in its header. If {sheet.headings[place]!r} holds the classes, "
+                "rename it; if the clips have none, add an empty column `label`."
+            )
+
+
+def _refuse_stray_rows(file: Path, base: Path, rows: list[ListRow]) -> None:
+    """A total, or a row with another separator, also has a first cell and no label."""
+    for row in (row for row in rows if not row.label):
+        path = split_clip_id(row.path)[0]
+        if not VIDEO_NAME.search(path) and not os.path.lexists(base / path):
+            raise InputError(
+                f"{file}, line {row.line}: {row.path!r} is no video, and has no label. Check the row's separators, "
+                "or remove it."
+            )
+
+
+def _refuse_rankings(file: Path, rows: list[ListRow]) -> None:
+    """gil-predict gives each video a row for each of its best classes, which would all count as true."""
+    labelled = {(row.path + row.stretch, row.label) for row in rows if row.label}
+    counts = list(Counter(clip for clip, _ in labelled).values())
+    most = max(counts, default=0)
+    if most > 1 and counts.count(most) > len(counts) / 2:
+        raise InputError(
+            f"{file} gives most videos {most} classes, as a ranking of gil-predict does. Keep the right row of each; "
+            "or, if all the rows are true, rename the column `class` to `label`."
+        )
 
 
 def _read_lines(file: Path, text: str) -> ClipList | None:

@@ -42,6 +42,8 @@ def name_classes(
     clips, labels = listing.clips, [clip.label for clip in listing.clips]
     numbers = {label: number for label in set(labels) if (number := class_number(label)) is not None}
     if len(numbers) < len(set(labels)) or not numbers:
+        if given and not labels:
+            raise InputError(f"--label-map names numbered classes, and {listing.root} has no classes. Leave it out.")
         if given:
             named = some_of(sorted(set(labels) - set(numbers)), 3)
             raise InputError(f"--label-map names numbered classes, and these have names: {named}. Leave it out.")

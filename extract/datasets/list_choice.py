@@ -11,7 +11,7 @@ from gil.cache_format.names import some_of
 from gil.extract.datasets.clip_lists import LIST_SUFFIXES, TABLE_SUFFIXES, ClipList, GuessesError, read_clip_list
 from gil.extract.datasets.folder_contents import FolderContents
 from gil.extract.datasets.list_paths import is_list_folder, named_subset
-from gil.extract.datasets.listing import SUBSETS
+from gil.extract.datasets.listing import SUBSETS, subset_word
 
 _LIST_NAME = re.compile(r"label|annot|ground.?truth", re.IGNORECASE)
 # Lines of a path and a number need not be labels.
@@ -48,6 +48,11 @@ def choose_lists(contents: FolderContents, has_class_folders: bool) -> Choice:
     tables = read(filter(_is_top_table, paths), needs_header=True)
     if all(is_metadata(each.file) for each in tables):
         tables += read((path for path in paths if is_metadata(path) and not _is_top_table(path)), needs_header=True)
+    if tables and has_class_folders and not any(row.label for each in tables for row in each.rows):
+        raise InputError(
+            f"{tables[0].file} has no labels, and lies among what may be class folders. Give that file as --videos "
+            "if the clips have no classes; if not, move it out of the folder."
+        )
     if tables:
         return Choice(_check(root, tables), sorted(guesses), [])
 
@@ -66,9 +71,19 @@ def choose_lists(contents: FolderContents, has_class_folders: bool) -> Choice:
     return Choice(_check(root, _usable(lists)), sorted(guesses), lost)
 
 
+def find_possible_lists(contents: FolderContents) -> list[str]:
+    """The files that may have been meant to give classes, whether or not they can be read."""
+    names = contents.tables + [name for name in contents.texts if _is_named_as_list(PurePosixPath(name).name)]
+    return list(map(str, _drop_sidecars(contents, names)))
+
+
 def _list_candidates(contents: FolderContents) -> list[PurePosixPath]:
-    """Not those that belong to one video, as `a.txt` and `a.info.json` do to `a.mp4`."""
     names = [name for name in contents.tables + contents.texts if name.lower().endswith(LIST_SUFFIXES)]
+    return _drop_sidecars(contents, names)
+
+
+def _drop_sidecars(contents: FolderContents, names: list[str]) -> list[PurePosixPath]:
+    """Those that belong to one video, as `a.txt` and `a.info.json` do to `a.mp4`."""
     stems = {clip.rpartition(".")[0] or clip for clip in contents.clips}.union(contents.clips) if names else set()
     paths = []
     for name in names:
@@ -77,6 +92,10 @@ def _list_candidates(contents: FolderContents) -> list[PurePosixPath]:
         if not is_sidecar or ("/" not in name and name.lower().endswith(TABLE_SUFFIXES)):
             paths.append(PurePosixPath(name))
     return paths
+
+
+def _is_named_as_list(name: str) -> bool:
+    return bool(_LIST_NAME.search(name) or subset_word(name))
 
 
 def _is_top_table(path: PurePosixPath) -> bool:

@@ -20,9 +20,10 @@ _CONTAINER_WORD = re.compile(r"videos?|clips|data|dataset|raw|(raw)?frames")
 @dataclass(frozen=True, slots=True)
 class Clip:
     id: str  # the path from the listing's root, with forward slashes; then the times, if it is a stretch of a video
-    label: str
+    label: str  # blank if it has no class
     group: str = ""  # shared by the clips cut from one source video
     subset: str = ""
+    other_labels: str = ""  # as in the store
 
 
 @dataclass
@@ -32,6 +33,14 @@ class Listing:
     notes: list[str] = field(default_factory=list)  # which lists were used
     left_out: list[str] = field(default_factory=list)  # what lies there and is no clip, for the run's last lines
     files: list[Path] = field(default_factory=list)  # the lists and the label map that it was read from
+    is_from_lists: bool = False  # and not from the names of folders
+    silent: set[str] = field(default_factory=set)  # clips on whose class it has no word, not even a blank
+    spare: list[str] = field(default_factory=list)  # the videos that its lists or class folders pass over
+    spare_lines: list[str] = field(default_factory=list)  # those of `left_out` that count them
+
+    def leave_out(self, videos: list[str], kind: str) -> None:
+        self.spare, self.spare_lines = videos, count_left_out(videos, kind)
+        self.left_out += self.spare_lines
 
 
 def check_clip_count(count: int, where: Path) -> None:

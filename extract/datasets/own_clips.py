@@ -11,7 +11,7 @@ from gil.cache_format.names import class_key, some_of
 from gil.extract.datasets.clip_lists import LIST_SUFFIXES, ClipList, read_clip_list
 from gil.extract.datasets.folder_contents import FolderContents
 from gil.extract.datasets.label_maps import name_classes
-from gil.extract.datasets.list_choice import Choice, choose_lists, is_metadata
+from gil.extract.datasets.list_choice import Choice, choose_lists, find_possible_lists, is_metadata
 from gil.extract.datasets.list_paths import folder_above, is_list_folder, named_subset
 from gil.extract.datasets.listing import (
     SUBSETS,
@@ -25,17 +25,19 @@ from gil.extract.datasets.listing import (
 )
 
 _LIST_REMEDY = "give --videos a CSV file with the columns path and label"
+_UNLABELLED_FOLDERS = ("unlabelled", "unlabeled")
 
 
 def list_file(file: Path, label_map: Path | None) -> Listing:
     """The clips of a list that is given by name."""
-    found = read_clip_list(file) if file.suffix.lower() in LIST_SUFFIXES else None
+    found = read_clip_list(file, needs_labels=False) if file.suffix.lower() in LIST_SUFFIXES else None
     if found:
         found.require_found()
-    if not found or not any(row.label for row in found.rows):
+    # Bare paths into several folders are rather a test list, whose classes other lists give.
+    if not found or not found.rows or (_is_bare(found) and len({_class_folder(row.path) for row in found.rows}) > 1):
         raise InputError(
-            f"{file} is not a table of clips. Give a folder, a CSV whose header has path and label, or lines of a "
-            "path and a label."
+            f"{file} is not a table of clips. Give a folder, a CSV whose header has path and perhaps label, or "
+            "lines of a path and a label."
         )
     # The ids of a list in `annotations/` are those that its dataset's folder gives.
     is_apart = is_list_folder(file.absolute().parent.name) and os.path.relpath(found.base, file.parent).startswith("..")
@@ -45,24 +47,41 @@ def list_file(file: Path, label_map: Path | None) -> Listing:
 
 def list_folder(contents: FolderContents, label_map: Path | None) -> Listing:
     """By the lists that lie in the folder; failing those, by class folders."""
-    root, by_folder = contents.root, _label_by_folder(contents.clips)
+    root, bare = contents.root, [clip for clip in contents.clips if _is_set_aside(clip)]
+    by_folder = _label_by_folder(sorted(set(contents.clips).difference(bare)))
     choice = choose_lists(contents, has_class_folders=_are_classes(by_folder))
     if choice.lists:
         listing = _join(root, choice.lists, label_map)
         used = {_place(root, split_clip_id(clip.id)[0]) for clip in listing.clips}
         unused = [clip for clip in contents.clips if _place(root, clip) not in used]
         names = some_of((_relative(each.file, root) for each in choice.lists), 3)
-        listing.left_out += count_left_out(unused, f"video(s) with no class in {names}")
+        listing.leave_out(unused, f"video(s) with no class in {names}")
     else:
         _check_class_folders(contents, by_folder, choice)
-        loose = count_left_out([clip for clip in contents.clips if "/" not in clip], "video(s) in no class folder")
-        listing, used = Listing(root, by_folder, left_out=loose), set()
+        listing, used = Listing(root, by_folder), set()
         name_classes(listing, label_map)
+        loose = [clip for clip in contents.clips if "/" not in clip]
+        if by_folder:
+            listing.leave_out(loose, "video(s) in no class folder")
+        else:
+            bare, listing.silent = bare + loose, set(loose)
+        listing.clips += [Clip(clip, "") for clip in bare]
     used |= {*choice.guesses, *choice.lost, *(_relative(file, root) for file in listing.files)}
     listing.left_out += count_left_out(choice.guesses, "table(s) of a model's guesses")
     listing.left_out += count_left_out(choice.lost, "list(s) of videos that are not there")
     listing.left_out += contents.count_others(used)
     return listing
+
+
+def _is_bare(found: ClipList) -> bool:
+    """Whether it has paths, and nothing else."""
+    return not found.has_header and not any(row.label for row in found.rows)
+
+
+def _is_set_aside(clip: str) -> bool:
+    """Whether it lies in a folder `unlabelled`, where that of its class would be."""
+    folder = next((name for name in clip.split("/")[:-1] if not is_container(name)), "")
+    return folder.lower() in _UNLABELLED_FOLDERS
 
 
 def _label_by_folder(ids: list[str]) -> list[Clip]:
@@ -94,7 +113,10 @@ def _check_class_folders(contents: FolderContents, clips: list[Clip], choice: Ch
     splits = [label for label in labels if label.lower() in ("train", "val", "validation", "test")]
     if _are_classes(clips) and len(splits) < 2:
         return
-    unread = contents.tables + [name for name in contents.texts if subset_word(PurePosixPath(name).name)]
+    if clips:
+        unread = contents.tables + [name for name in contents.texts if subset_word(PurePosixPath(name).name)]
+    else:
+        unread = find_possible_lists(contents)
     causes = {
         "A folder such as {} holds clips of any class.": (splits or labels)[:1],
         "No list of paths and labels was found in {}.": sorted(set(unread) - {*choice.guesses, *choice.lost}),
@@ -102,35 +124,48 @@ def _check_class_folders(contents: FolderContents, clips: list[Clip], choice: Ch
         "A model's guesses, as in {}, are not labels.": choice.guesses,
     }
     # With nothing to say otherwise, a lone folder `videos` is a class as any other.
-    if unread or choice.lost or len(labels) != 1 or folder_subset(labels[0]):
+    if unread or choice.lost or len(labels) > 1 or any(map(folder_subset, labels)):
         problems = " ".join(cause.format(some_of(names, 3)) for cause, names in causes.items() if names)
+        if_none = "put them in a folder `unlabelled`" if clips else "move those files out of the folder"
+        if clips and unread:
+            if_none += ", and move those files out"
         raise InputError(
-            f"The videos in {root} have no classes. {problems}".rstrip()
-            + f" Put them in one folder per class, or {_LIST_REMEDY}."
+            f"The videos in {root} have no classes. {problems} Put them in one folder per class, or {_LIST_REMEDY}. "
+            f"If they are meant to have none, {if_none}."
         )
 
 
 def _join(root: Path, lists: list[ClipList], label_map: Path | None) -> Listing:
-    clips: dict[str, Clip] = {}  # by place, which one clip has only one of, however it is spelled
-    names, unlabelled = [], {}
+    """A clip with several labels is listed once for each."""
+    # By place, which one clip has only one of, however it is spelled: its first row, and the list of that.
+    firsts: dict[str, tuple[Clip, ClipList]] = {}
+    clips: dict[tuple[str, str], Clip] = {}  # by place and class
+    names, unlabelled, held_back = [], dict[str, Clip](), {}
     for each in lists:
+        may_be_blank = each.has_header or (len(lists) == 1 and _is_bare(each))
         for row, clip in zip(each.rows, _make_clips(root, each, is_alone=len(lists) == 1), strict=True):
             place = _place(root, clip.id)
             if not clip.label:
-                unlabelled[place] = clip
-            elif (known := clips.get(place)) is None:
-                clips[place] = clip
-                names.append(row.name)
-            elif (class_key(known.label), known.subset) != (class_key(clip.label), clip.subset) or (
-                row.group and known.group != clip.group
-            ):
+                if may_be_blank:
+                    unlabelled.setdefault(place, clip)
+                else:
+                    held_back[place] = clip
+                continue
+            known, its_list = firsts.setdefault(place, (clip, each))
+            key = place, class_key(clip.label)
+            is_relabelled = key not in clips and its_list is not each
+            if is_relabelled or known.subset != clip.subset or (row.group and known.group != clip.group):
                 raise InputError(
                     f"{each.file}, line {row.line}: {clip.id} is listed before with other values. Keep one of the rows."
                 )
-    check_clip_count(len(clips), root)
+            if key not in clips:
+                clips[key] = replace(known, label=clip.label)
+                names.append(row.name)
+    check_clip_count(len(firsts.keys() | unlabelled.keys()), root)
 
     files = [each.file for each in lists]
-    listing = Listing(root, list(clips.values()), [f"Classes come from {some_of(map(str, files))}."], files=files)
+    note = f"{'Classes' if clips else 'Clips'} come from {some_of(map(str, files))}."
+    listing = Listing(root, list(clips.values()), [note], files=files, is_from_lists=True)
     listing.left_out = [line for each in lists for line in each.left_out]
     hints = [("the column of names", names)]
     if not any(each.has_header for each in lists):
@@ -138,12 +173,15 @@ def _join(root: Path, lists: list[ClipList], label_map: Path | None) -> Listing:
     folders = {root, root / "annotations", root / "labels", *(file.parent for file in files)}
     folders |= {folder_above(folder) for folder in folders if folder.absolute().name.lower() in SUBSETS}
     name_classes(listing, label_map, folders, hints)
-    if bare := [clip for place, clip in unlabelled.items() if place not in clips]:
-        _add_unlabelled(listing, bare)
+    if tested := [clip for place, clip in held_back.items() if place not in firsts and place not in unlabelled]:
+        _add_held_back(listing, tested)
+    listing.clips += [clip for place, clip in unlabelled.items() if place not in firsts]
+    if not clips and not any(each.has_label_column for each in lists):
+        listing.silent = {clip.id for clip in listing.clips}
     return listing
 
 
-def _add_unlabelled(listing: Listing, clips: list[Clip]) -> None:
+def _add_held_back(listing: Listing, clips: list[Clip]) -> None:
     """A test list may give only paths, as UCF-101's does. Their folders have the classes that the other lists give."""
     by_folder = {_class_folder(clip.id): clip.label for clip in listing.clips}
     are_classes = "" not in by_folder and all(by_folder[_class_folder(clip.id)] == clip.label for clip in listing.clips)

@@ -7,10 +7,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from fnmatch import fnmatch
 from functools import cache
+from itertools import groupby
 from pathlib import Path, PurePosixPath
 
 from gil.cache_format.errors import InputError
 from gil.cache_format.names import class_key, official_classes, some_of, unify_spellings
+from gil.cache_format.schema import pack_labels
 from gil.extract.datasets import official_lists
 from gil.extract.datasets.folder_contents import FolderContents
 from gil.extract.datasets.listing import SUBSETS, Clip, Listing, count_left_out, folder_subset
@@ -108,10 +110,16 @@ def list_dataset(name: str, videos: Path, lists: Path | None = None, label_map: 
         listing = _list_public(public, contents, lists)
     else:
         listing = list_folder(contents, label_map)
-    labels = unify_spellings((clip.label for clip in listing.clips), official_classes(name))
-    labelled = zip(listing.clips, labels, strict=True)
-    clips = (replace(clip, label=label, group=clip.group or group_of(name, clip.id)) for clip, label in labelled)
-    return replace(listing, clips=sorted(clips, key=lambda clip: clip.id))
+    names = list({clip.label for clip in listing.clips} - {""})
+    if public and not names:
+        raise InputError(f"{videos} gives no clip a class of {name}. Add labels, or use another --dataset name.")
+    spelling = dict(zip(names, unify_spellings(names, official_classes(name)), strict=True))
+    clips = []
+    for _, of_clip in groupby(sorted(listing.clips, key=lambda clip: clip.id), lambda clip: clip.id):
+        clip, *repeats = of_clip  # one for each of its labels
+        label, others = pack_labels(spelling[each.label] for each in (clip, *repeats) if each.label)
+        clips.append(Clip(clip.id, label, clip.group or group_of(name, clip.id), clip.subset, others))
+    return replace(listing, clips=clips)
 
 
 def group_of(name: str, clip: str) -> str:

@@ -89,6 +89,12 @@ def read_stretches(sheet: Sheet, others: list[int], locate: Callable[[int], Path
     return stretches, count_left_out(sorted(overruled), f"column(s) of {sheet.where}, whose start and end suffice")
 
 
+def is_about_footage(sheet: Sheet, place: int) -> bool:
+    """Whether a column holds times, or facts such as a frame rate."""
+    key = _key(sheet.headings[place])
+    return key == "fps" or bool(_FACT_OF_FILE.fullmatch(key)) or _read_column(sheet, place) is not None
+
+
 def _key(heading: str) -> str:
     return re.sub(r"[\W_]", "", heading.casefold())
 

@@ -1,7 +1,5 @@
 """Which of a store's rows belongs to each clip of a listing."""
 
-import hashlib
-import os
 import time
 from collections import Counter, defaultdict
 from contextlib import suppress
@@ -16,6 +14,7 @@ from gil.cache_format.reader import Store
 from gil.cache_format.schema import Rows, Table
 from gil.extract.datasets.listing import Listing
 from gil.extract.runtime.workers import CRASHED
+from gil.extract.update.origins import name_origin
 from gil.extract.update.read_by import name_reader
 from gil.extract.video.sources import Source
 
@@ -30,6 +29,7 @@ class Inventory:
     listed_ns: int
     table: Table  # all pending
     has_twin: Mask  # another file has the same size and time
+    is_silent: Mask  # the listing has no word on its class
 
     @classmethod
     def of(cls, listing: Listing) -> "Inventory":
@@ -37,21 +37,21 @@ class Inventory:
         stamps = np.fromiter((Source.of(listing.root, clip.id).stamp() for clip in clips), (np.int64, 4), len(clips))
         sizes, mtimes, ctimes, inodes = stamps.T
         has_twin = _find_twins(sizes, mtimes, inodes)
-        # A digest, so that a cache which is passed on does not give away the path.
-        origin = hashlib.sha256(os.fsencode(listing.root.resolve())).hexdigest()[:16]
         table = schema.create_table(
             clip=[clip.id for clip in clips],
             label=[clip.label for clip in clips],
+            other_labels=[clip.other_labels for clip in clips],
             group=[clip.group for clip in clips],
             subset=[clip.subset for clip in clips],
             file_size=sizes,
             file_mtime_ns=mtimes,
             # Some drives number their files anew on each mount, so the inode counts only where it is needed.
             file_mark=ctimes ^ np.where(has_twin, inodes, 0),
-            origin=[origin] * len(clips),
+            origin=[name_origin(listing.root)] * len(clips),
             away=np.count_nonzero(stamps, axis=1) == 0,
         )
-        return cls(listing.root.absolute(), time.time_ns(), table, has_twin)
+        is_silent = np.array([clip.id in listing.silent for clip in clips], bool)
+        return cls(listing.root.absolute(), time.time_ns(), table, has_twin, is_silent)
 
     def source(self, row: int) -> Source:
         return Source.of(self.root, self.table["clip"][row])

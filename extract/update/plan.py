@@ -38,6 +38,7 @@ def plan_update(
 ) -> UpdatePlan:
     """`chosen` are the inventory's clips that the store is to have. All that have a finished row are among them."""
     old, table = store.table, {name: column.copy() for name, column in inventory.table.items()}
+    _keep_what_is_unsaid(table, inventory.is_silent, store, matches.rows)
     verdicts = _recheck_doubtful(inventory, store, matches, recheck)
     confirmed = [row for row, verdict in verdicts.items() if verdict.still_holds]
     errors = {row: verdict.error for row, verdict in verdicts.items() if verdict.error}
@@ -83,6 +84,22 @@ def require_mendable(inventory: Inventory, store: Store, matches: Matches) -> No
             f"{store.path} is damaged in the rows of {count} clips that are not in {inventory.root}. Bring their files "
             "back, restore the store from a copy, or give --prune to drop all clips whose files are away."
         )
+
+
+def _keep_what_is_unsaid(table: Table, is_silent: Mask, store: Store, old_rows: Rows) -> None:
+    """In place. A list that labels some clips and a folder that holds them all can then be given in turn."""
+    old, is_known = store.table, old_rows >= 0
+    if (unsaid := is_silent & is_known).any():
+        listed_classes = schema.list_classes(table)
+        for name in schema.LABEL_COLUMNS:
+            table[name][unsaid] = old[name][old_rows[unsaid]]
+        schema.unify_labels(table, listed_classes)
+    # gil-predict's tables, from which such lists are made, have neither of these columns.
+    is_being_labelled = ((old["label"] == "") & ~store.has_lost_labels).any()
+    for name in ("group", "subset"):
+        is_blank = table[name] == ""
+        kept = is_known if is_being_labelled and is_blank.all() else unsaid & is_blank
+        table[name][kept] = old[name][old_rows[kept]]
 
 
 def _recheck_doubtful(inventory: Inventory, store: Store, matches: Matches, recheck: Recheck) -> dict[int, Verdict]:

@@ -17,6 +17,7 @@ from gil.extract.backbones.lazy_model import LazyModel
 from gil.extract.runtime.streaming import Machine
 from gil.extract.texts.class_texts import list_class_texts
 from gil.extract.update.matching import Inventory, Mask, match
+from gil.extract.update.origins import remember_origin
 from gil.extract.update.plan import UpdatePlan, plan_update, require_mendable
 from gil.extract.update.rechecking import recheck
 
@@ -64,6 +65,7 @@ class StoreUpdate:
 
     def apply(self, dataset: str, note: Note) -> None:
         old, plan, model = self._old, self.plan, self.model
+        remember_origin(self._inventory.root)
         classes = schema.list_classes(plan.table)
         texts = self._read_texts(classes)
         fresh = self._encode_texts(dataset, classes, texts, note)

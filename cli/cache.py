@@ -40,7 +40,8 @@ def info(
     """Show what each store holds, and how it was made."""
 
     def show(store: "Store") -> None:
-        say("\n  ".join([*_describe(store), *describe_failures(store, None if failed else _FAILURES_SHOWN)]))
+        failures = describe_failures(store, None if failed else _FAILURES_SHOWN)
+        say("\n  ".join([*_describe(store), *describe_labels(store), *failures]))
 
     _for_each_store(cache, backbone, dataset, show)
 
@@ -71,6 +72,8 @@ def import_(
     from gil.extract.importing import import_file
 
     for store in import_file(file, cache, dataset, backbone, weights, overwrite):
+        for line in describe_labels(store):
+            say(line)
         say(f"{store.path}: {store.count} clips of {len(store.classes)} classes.")
 
 
@@ -190,6 +193,16 @@ def describe_failures(store: "Store", most: int | None = _FAILURES_SHOWN) -> lis
     lines += [f"  {clip}: {error}" for clip, error in zip(clips[:most], errors, strict=False)]
     if most is not None and len(rows) > most:
         lines.append("  `gil-cache info --failed` lists them all.")
+    return lines
+
+
+def describe_labels(store: "Store") -> list[str]:
+    """A line each on the clips that have no class, and those that have several."""
+    clips, lines = store.column("clip"), []
+    kinds = {"no class": store.column("label") == "", "several classes": store.column("other_labels") != ""}
+    for kind, is_such in kinds.items():
+        if count := is_such.sum():
+            lines.append(f"{count} {'clip has' if count == 1 else 'clips have'} {kind}: {some_of(clips[is_such], 3)}.")
     return lines
 
 

@@ -27,6 +27,7 @@ from gil.extract.texts.shipped_descriptions import find_descriptions, list_twins
 from gil.extract.update.matching import Inventory, Mask
 from gil.extract.update.saving import Saver
 from gil.extract.update.store_update import StoreUpdate
+from gil.extract.update.unlabelled import add_waiting_clips
 from gil.extract.video.sources import Source
 from gil.extract.xclip_logits import add_xclip_logits
 
@@ -67,7 +68,10 @@ def extract(options: ExtractSettings, note: Note = ignore, progress: Progress = 
     shard, shards = options.shard or (0, 1)
     cache = schema.shard_cache(options.cache, f"{shard}-of-{shards}") if options.shard else options.cache
     paths = [schema.store_path(cache, model.backbone.name, dataset) for model in models]
-    listing = list_dataset(dataset, options.videos or Path("data", dataset), options.lists, options.label_map)
+    videos = options.videos or Path("data", dataset)
+    listing = list_dataset(dataset, videos, options.lists, options.label_map)
+    merged = [schema.store_path(options.cache, model.backbone.name, dataset) for model in models]
+    listing = add_waiting_clips(listing, videos, {*paths, *merged})
     for line in listing.notes:
         note(line)
     for model in models:

@@ -58,6 +58,8 @@ def add_semantics(options: SemanticOptions, note: Note = ignore) -> str:
 
     # Every store is checked before any is changed.
     stores = [Store(path) for path in find_stores(options.cache, options.backbone, options.dataset)]
+    if not (stores := [store for store in stores if store.classes]):
+        raise InputError(f"The clips in {options.cache} have no classes. Label some, and run gil-extract again.")
     own_file = _read_own_file(Path(source), options.name or "") if is_file else None
     covered = {store: found for store in stores if (found := _find(options, store, own_file, note))}
     passed_over = ", ".join(str(store) for store in stores if store not in covered)

@@ -102,12 +102,12 @@ def main(
 def _report(result: "Extraction", seconds: float, with_left_out: bool) -> int:
     """Print a store's last lines, and return the number of its clips that could not be read."""
     from gil.cache_format import schema
-    from gil.cli.cache import describe_failures
+    from gil.cli.cache import describe_failures, describe_labels
 
     store = result.store
     unreadable = [f"{clip} ({error})" for clip, error in result.unreadable.items()]
     done, failed = (len(store.rows_with(status)) for status in (schema.DONE, schema.FAILED))
-    lines = describe_failures(store)
+    lines = describe_failures(store) + describe_labels(store)
     lines += [f"{some_of(clips, 3)}: {remark}." for remark, clips in result.remarks.items()]
     if with_left_out:
         lines += result.left_out
@@ -118,8 +118,8 @@ def _report(result: "Extraction", seconds: float, with_left_out: bool) -> int:
         )
     if result.away:
         lines.append(
-            f"{len(result.away)} clips are away from --videos: {some_of(result.away, 3)}. Their vectors stay, and are "
-            "trained on; --prune deletes them."
+            f"{len(result.away)} clips are away from --videos: {some_of(result.away, 3)}. Their vectors and "
+            "classes stay, and are trained on; --prune deletes them."
         )
     for line in lines:
         say(line)

@@ -128,7 +128,7 @@ def test_refusals_damage_nothing(options, tmp_path):
     for change, message in (
         (("--videos", "nowhere"), "no folder nowhere"),
         (("--videos", "empty"), "no videos in empty"),
-        (("--videos", "elsewhere/kick"), "one folder per class"),
+        (("--videos", "videos/run"), "Give --videos the folder above"),
         (("--backbone", "resnet"), "xclip-b16"),
         (("--device", "cuda:99"), "no device"),
         (("--dataset", "kinetics400"), "has a class of kinetics400"),

@@ -139,6 +139,15 @@ def open_image(file: Path) -> Iterator[Image.Image]:
         raise ClipError(f"damaged: {file.name} does not decode") from error
 
 
+def show_image(image: Image.Image) -> Picture:
+    eight_bit = image.point(lambda value: value / 257) if image.mode == "I;16" else image
+    upright = ImageOps.exif_transpose(eight_bit)
+    shown = upright.convert("RGB")
+    if upright.has_transparency_data:
+        shown = lay_on_black(shown, upright.convert("RGBA").getchannel("A"))
+    return Picture(shown, shown.size)
+
+
 def _read_images(source: Source, preprocessings: tuple[Preprocessing, ...]) -> list[Pixels]:
     if not (files := source.list_frames()):
         raise ClipError("no frames: the folder needs one series of numbered images")
@@ -148,12 +157,7 @@ def _read_images(source: Source, preprocessings: tuple[Preprocessing, ...]) -> l
     for number, file in enumerate(files):
         with open_image(file) as image:
             if number in sample.numbers:
-                eight_bit = image.point(lambda value: value / 257) if image.mode == "I;16" else image
-                upright = ImageOps.exif_transpose(eight_bit)
-                shown = upright.convert("RGB")
-                if upright.has_transparency_data:
-                    shown = lay_on_black(shown, upright.convert("RGBA").getchannel("A"))
-                sample.keep(number, Picture(shown, shown.size))
+                sample.keep(number, show_image(image))
             else:  # only to know that it is whole, which JPEG can tell at an eighth of the size
                 image.draft(None, (1, 1))
                 image.load()

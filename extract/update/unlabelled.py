@@ -20,8 +20,6 @@ from gil.extract.datasets.listing import Clip, Listing
 from gil.extract.update.origins import find_sources
 from gil.extract.video.sources import Source
 
-_HOW_TO_TAKE_IN = "To encode videos that have no class, give them a blank label, or a folder named `unlabelled`."
-
 
 def add_waiting_clips(listing: Listing, videos: Path, paths: Iterable[Path]) -> Listing:
     """`videos` is the folder or the list that was read, and `paths` are those of the dataset's stores."""
@@ -35,7 +33,8 @@ def add_waiting_clips(listing: Listing, videos: Path, paths: Iterable[Path]) -> 
     if not listing.spare:
         return listing
     if not any(_has_spare_videos(listing, store) for store in stores):
-        return replace(listing, left_out=[*listing.left_out, _HOW_TO_TAKE_IN])
+        how = "list them with a blank label" if listing.is_from_lists else "put them in a folder named `unlabelled`"
+        return replace(listing, left_out=[*listing.left_out, f"To encode videos that have no class, {how}."])
     listing = replace(listing, left_out=[line for line in listing.left_out if line not in listing.spare_lines])
     # Moving a file out of its class folder takes its class away. That a list lacks it says nothing.
     return _extend(listing, listing.spare, are_silent=listing.is_from_lists)

@@ -10,6 +10,7 @@ from support import refusal, run, snapshot
 
 from gil.cache_format.reader import Store
 from gil.extract.runtime.workers import DecoderPool
+from gil.predict.search import search
 
 
 @pytest.fixture(autouse=True)
@@ -107,3 +108,13 @@ def test_a_merge_brings_classes_and_takes_none_away():
     run("cache", "merge")
     assert read_labels() == [("run", "sit"), (), ()]
     assert Store(STORE).read_text("descriptions").vectors.all()
+
+
+def test_search_and_xclip_s_classifier_before_there_are_classes(weights):
+    options = "--dataset", "own", "--videos", "videos", "--weights", weights, "--patch-tokens", "--precision", "fp32"
+    run("extract", *options)
+    assert [each.label for each in search("a fall", weights=[weights])] == ["", "", ""]
+    Path("videos/run").mkdir()
+    Path("videos/0.y4m").rename("videos/run/0.y4m")
+    assert "(0 encoded" in run("extract", *options)
+    assert Store(Path("cache/xclip-b32/own.zarr")).read_array("xclip_logits").shape == (3, 1)

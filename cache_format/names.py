@@ -23,6 +23,12 @@ def class_key(name: str) -> str:
     return _SEPARATORS.sub("", _BETWEEN_DIGITS.sub("\u2013", MINUS.sub("\u2212", key)))
 
 
+def spoken_name(name: str) -> str:
+    """`ApplyEyeMakeup` and `apply_eye_makeup` become `apply eye makeup`."""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|[_-]", " ", MINUS.sub("\u2212", name))
+    return " ".join(words.lower().split()).replace("\u2212", "-")
+
+
 @cache
 def official_classes(dataset: str) -> tuple[str, ...]:
     """The classes of a public dataset as its authors spell them; none for any other name."""

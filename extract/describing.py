@@ -8,6 +8,7 @@ from gil.cache_format.callbacks import Note, ignore
 from gil.cache_format.errors import InputError
 from gil.cache_format.files import parse_json, write_text
 from gil.cache_format.names import class_key, some_of
+from gil.cache_format.negation import list_negatives
 from gil.cache_format.reader import Store, find_stores
 from gil.extract.csv_files import read_text
 from gil.extract.texts.asking import SENTENCES, ask_for_sentences
@@ -42,6 +43,7 @@ def describe(options: DescribeOptions, note: Note = ignore) -> Described:
     if file.suffix.lower() != ".json":
         raise InputError(f"{file} is not a .json file. Give --out a name that ends in .json.")
     settled = _list_keys(file)
+    settled |= {class_key(classes[place]) for place in list_negatives(classes)}  # which have no one look
     if options.keep_shipped:
         settled |= set(map(class_key, find_descriptions(dataset, classes)))
     missing = [name for name in classes if class_key(name) not in settled]

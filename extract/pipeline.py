@@ -14,6 +14,7 @@ from gil.cache_format import schema
 from gil.cache_format.callbacks import Note, Progress, ignore
 from gil.cache_format.errors import InputError, missing_extra
 from gil.cache_format.names import dataset_name, official_classes, some_of
+from gil.cache_format.negation import list_negatives
 from gil.cache_format.reader import Store
 from gil.cache_format.writer import open_writer
 from gil.extract.backbones.lazy_model import LazyModel, create_models
@@ -24,6 +25,7 @@ from gil.extract.datasets.public import list_dataset
 from gil.extract.runtime.cluster import Cluster
 from gil.extract.runtime.streaming import ClipOrder, Extractor, Machine, Outcome
 from gil.extract.texts.shipped_descriptions import find_descriptions, list_twins
+from gil.extract.texts.unreadable_names import list_unreadable
 from gil.extract.update.matching import Inventory, Mask
 from gil.extract.update.saving import Saver
 from gil.extract.update.store_update import StoreUpdate
@@ -122,7 +124,10 @@ def _note_descriptions(note: Note, dataset: str, classes: list[str]) -> None:
     note(f"GIL has model-written descriptions for {len(described)} of the {len(classes)} classes.")
     if twins := list_twins(classes):
         note(f"The same ones would fit more than one of {some_of(twins)}, and so are left out.")
-    if plain := [name for name in classes if name not in described]:
+    negatives = [classes[place] for place in list_negatives(classes)]
+    if plain := [name for name in classes if name not in described and name not in negatives]:
+        for remark in list_unreadable(plain):
+            note(f"{remark} Training does not mind, but they are no use without clips.")
         note(
             f"Only the name is known of {some_of(plain)}. Describe them in a file for `gil-cache add-semantics`, "
             "or have `gil-cache describe` write it."

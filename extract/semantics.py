@@ -13,14 +13,14 @@ import numpy as np
 from gil.cache_format import published, schema
 from gil.cache_format.callbacks import Note, ignore
 from gil.cache_format.errors import CacheError, InputError
-from gil.cache_format.names import class_key, official_classes, some_of
+from gil.cache_format.names import class_key, official_classes, some_of, spoken_name
 from gil.cache_format.pretraining_texts import read_sound_pretraining_texts
 from gil.cache_format.reader import Store, find_stores
 from gil.cache_format.schema import TextVectors, Vectors
 from gil.cache_format.writer import Writer, open_writer
 from gil.extract.backbones.lazy_model import LazyModel, name_backbone
 from gil.extract.texts.alignment import find_alignment
-from gil.extract.texts.class_texts import ClassTexts, describe_classes, list_class_texts, spoken_name
+from gil.extract.texts.class_texts import ClassTexts, describe_classes, list_class_texts
 from gil.extract.texts.semantic_files import read_class_vectors, read_descriptions
 from gil.extract.texts.sentence_encoder import SENTENCE_MODEL, SentenceEncoder
 from gil.extract.texts.shipped_descriptions import find_descriptions

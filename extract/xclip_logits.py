@@ -9,11 +9,11 @@ import numpy as np
 
 from gil.cache_format import schema
 from gil.cache_format.errors import CacheError, InputError
+from gil.cache_format.names import spoken_name
 from gil.cache_format.reader import Store
 from gil.cache_format.writer import Writer
 from gil.extract.backbones.families.xclip import XClip
 from gil.extract.backbones.lazy_model import LazyModel
-from gil.extract.texts.class_texts import spoken_name
 
 _CLIPS_READ = 256
 

@@ -10,9 +10,9 @@ import av
 
 from gil.cache_format.clip_ids import name_stretch
 from gil.cache_format.errors import InputError
+from gil.cache_format.names import spoken_name
 from gil.extract.csv_files import Sheet
 from gil.extract.datasets.listing import count_left_out
-from gil.extract.texts.class_texts import spoken_name
 from gil.extract.video.file_kinds import open_container
 
 _ROLES = {

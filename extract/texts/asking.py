@@ -2,8 +2,8 @@
 
 import re
 
+from gil.cache_format.names import spoken_name
 from gil.extract.texts.chat_server import ChatServer, UnusableReply
-from gil.extract.texts.class_texts import spoken_name
 
 SENTENCES = 8  # for each class, as most shipped ones have
 # Without the numbers, a small model may repeat one line until the server stops it.

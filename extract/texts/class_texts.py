@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from gil.cache_format.names import MINUS, class_key
+from gil.cache_format.names import class_key, spoken_name
 from gil.cache_format.schema import DESCRIPTIONS, NAMES, TextVectors, Vectors, split_sentences
 from gil.extract.texts.shipped_descriptions import find_descriptions
 
@@ -61,12 +61,6 @@ class ClassTexts:
         pieces = [_split_to_fit(text, encoder) for texts in self.texts for text in texts]
         units = np.asarray(encoder.encode_texts([piece for of_text in pieces for piece in of_text]))
         return _unit_means(units, pieces)
-
-
-def spoken_name(name: str) -> str:
-    """`ApplyEyeMakeup` and `apply_eye_makeup` become `apply eye makeup`."""
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|[_-]", " ", MINUS.sub("\u2212", name))
-    return " ".join(words.lower().split()).replace("\u2212", "-")
 
 
 def describe_classes(classes: list[str], descriptions: Mapping[str, list[str]], kind: str) -> ClassTexts:

@@ -15,15 +15,37 @@ from gil.extract.csv_files import find_sheet, read_text, split_rows
 _CLASS = ("class", "label", "classname", "name", "action")
 _TEXT = ("description", "descriptions", "text", "definition", "sentence", "caption")
 _MOST_CHARACTERS = 100_000  # for one class
+_Pairs = list[tuple[str, str]]  # a class, and a text of it
 
 
 def read_descriptions(file: Path) -> dict[str, list[str]] | None:
     """`{"class": text or [texts]}`, or a table of class and description. None for a table that is not one."""
+    pairs = _read_pairs(file)
+    return None if pairs is None else {name: texts for name, texts in _gather(file, pairs).items() if texts}
+
+
+def read_class_list(file: Path) -> dict[str, list[str]]:
+    """As `read_descriptions`, where a class may have none; or a .txt file with a name on each line."""
+    if not file.is_file():
+        raise InputError(f"There is no file {file}. Give --classes a file of classes and their descriptions.")
+    if file.suffix.lower() == ".txt":
+        pairs: _Pairs | None = [(line.strip(), "") for line in read_text(file).splitlines()]
+    else:
+        pairs = _read_pairs(file)
+    if not (classes := _gather(file, pairs or [])):
+        raise InputError(
+            f"{file} has no classes. Give it the columns class and description, or save a .txt file with a name on"
+            " each line."
+        )
+    return classes
+
+
+def _read_pairs(file: Path) -> _Pairs | None:
     if file.suffix.lower() == ".json":
         # Pairs, so that a class that is named twice keeps both entries.
         content = parse_json(file.read_bytes(), file, object_pairs_hook=tuple)
         entries: Any = content if isinstance(content, tuple) else [("", None)]
-        pairs = [(name, text) for name, value in entries for text in (value if isinstance(value, list) else [value])]
+        pairs = [(name, text) for name, value in entries for text in _list_texts(value)]
         if not all(isinstance(text, str) for _, text in pairs):
             raise InputError(f'{file} is not a file of descriptions. Write {{"class": ["text", ...], ...}}.')
     elif sheet := find_sheet(read_text(file), str(file), (_CLASS, _TEXT)):
@@ -34,11 +56,20 @@ def read_descriptions(file: Path) -> dict[str, list[str]] | None:
             raise InputError(f"{file}, line {nameless[0]}: the description has no class. Name it on every row.")
     else:
         return None
+    return pairs
+
+
+def _list_texts(value: Any) -> list[Any]:
+    return (value or [""]) if isinstance(value, list) else [value]
+
+
+def _gather(file: Path, pairs: _Pairs) -> dict[str, list[str]]:
     descriptions: dict[str, list[str]] = {}
     spellings: dict[str, str] = {}  # each class goes by its first
     for name, text in pairs:
-        if text.strip():
-            descriptions.setdefault(spellings.setdefault(class_key(name), name), []).append(text.strip())
+        if name or text.strip():
+            texts = descriptions.setdefault(spellings.setdefault(class_key(name), name), [])
+            texts += filter(None, [text.strip()])
     for name, texts in descriptions.items():
         if sum(map(len, texts)) > _MOST_CHARACTERS:
             raise InputError(f"{file}: {name} has over {_MOST_CHARACTERS:,} characters of description. Shorten it.")

@@ -9,9 +9,8 @@ from typing import IO
 import numpy as np
 
 from gil.cache_format.errors import InputError
-from gil.cache_format.names import some_of
+from gil.cache_format.names import some_of, spoken_name
 from gil.cache_format.schema import Vectors
-from gil.extract.texts.class_texts import spoken_name
 
 _LONGEST_WORD = 10_000  # bytes
 

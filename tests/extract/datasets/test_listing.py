@@ -13,13 +13,12 @@ from support import run, write_video
 
 from gil.cache_format.clip_ids import hmdb51_key
 from gil.cache_format.errors import InputError
-from gil.cache_format.names import class_key, official_classes
+from gil.cache_format.names import class_key, official_classes, spoken_name
 from gil.extract.datasets import folder_contents
 from gil.extract.datasets import listing as listing_module
 from gil.extract.datasets.class_limit import first_per_class
 from gil.extract.datasets.listing import Clip
 from gil.extract.datasets.public import list_dataset
-from gil.extract.texts.class_texts import spoken_name
 from gil.extract.video.sources import Source
 
 

@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import make_store, make_vectors, means, refusal, run, train, write_video
 
-from gil.cache_format.names import official_classes
+from gil.cache_format.names import official_classes, spoken_name
 from gil.cache_format.reader import Store
 from gil.cache_format.schema import SAMPLE_CACHE
-from gil.extract.texts.class_texts import ClassTexts, spoken_name
+from gil.extract.texts.class_texts import ClassTexts
 from gil.extract.texts.shipped_descriptions import load_descriptions
 
 LABELS = ["JumpRope", "paris walk", "run", "sit"]

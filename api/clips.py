@@ -11,7 +11,7 @@ from gil.cache_format.fusion import open_only_store
 from gil.cache_format.reader import Store
 from gil.cache_format.schema import DONE, Vectors
 from gil.cache_format.shared.place import parse_cache
-from gil.predict.recogniser import Place
+from gil.predict.question import Place
 
 
 @dataclass(frozen=True, eq=False)

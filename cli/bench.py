@@ -139,6 +139,35 @@ def tables(
     say(f"Open {out / 'report.html'}")
 
 
+@app.command("own-classes", epilog=examples("gil-bench own-classes --sample --dataset hmdb51"))
+def own_classes(
+    cache: usage.CacheOption = Path("cache"),
+    sample: usage.SampleOption = False,
+    dataset: Annotated[str | None, option(COMMON, "Which dataset, if there are several.")] = None,
+    backbone: Annotated[str | None, option(COMMON, "Which backbone, if there are several.")] = None,
+    seeds: Annotated[int, option(COMMON, "How many draws of clips to average.", min=1, max=1000)] = 10,
+    as_json: usage.JsonOption = False,
+) -> None:
+    """Compare the supervised model with a linear probe and three more rivals, at 2, 5, 10 and all clips of a class."""
+    common.prepare_for_training()
+    from gil.bench.own_classes import SHOTS, compare_on_own_classes
+    from gil.cache_format.fusion import open_only_store
+    from gil.cache_format.schema import SAMPLE_CACHE
+    from gil.trainer.data.dataset import Dataset
+    from gil.trainer.learning.learner import CPU
+
+    store = open_only_store(SAMPLE_CACHE if sample else cache, backbone, dataset)
+    with common.progress_bar("draws", on_stderr=True) as progress:
+        report = compare_on_own_classes(Dataset(store, CPU), range(seeds), progress)
+    if as_json:
+        return typer.echo(json.dumps(asdict(report)))
+    say(f"{store}: mean per-class top-1 on held-out groups, %, by the clips of each class")
+    rows = [(name, *(f"{each:.1f}" for each in scores)) for name, scores in report.accuracies.items()]
+    common.print_table(("method", *(str(count or "all") for count in SHOTS)), rows)
+    if report.kept is not None:
+        say(f"Of three or four classes it keeps {report.kept:.1f}%, and refuses {report.refused:.1f}% of the others.")
+
+
 def _time_trainer(size: float, device: str, changes: list[str] | None, as_json: bool) -> None:
     from gil.bench.speed.training import measure_trainer_speed
 

@@ -16,28 +16,38 @@ from gil.cli import common, usage
 from gil.cli.usage import COMMON, OUTPUT, Precision, option
 
 if TYPE_CHECKING:
+    from gil.predict.cached import LabelledClip
     from gil.predict.recogniser import Recogniser
 
 app = usage.create_app()
 
 _PICTURES = (".png", ".pdf", ".svg")
-_LONG, _SEARCH = "Long videos", "Search"
+_NONE, _LONG, _SEARCH = "None of these", "Long videos", "Cached clips, in place of videos"
 _EXAMPLES = (
     'gil-predict clip.mp4 --class "opening a door" --class "falling over"',
     "gil-predict hall.mp4 --model run --window 4 --timeline hall.png",
+    "gil-predict --dataset mine --model run --unlabelled --least-certain",
     'gil-predict --search "a person climbing"',
 )
 
 
 @app.command(epilog=usage.examples(*_EXAMPLES))
 def main(
+    context: typer.Context,
     videos: Annotated[list[Path] | None, typer.Argument(help="Video files, or folders of them.")] = None,
     classes: Annotated[list[str] | None, option(COMMON, "An action, in plain words. Repeatable.", "--class")] = None,
+    class_file: Annotated[
+        Path | None, option(COMMON, "A JSON or CSV file of actions, with sentences that describe them.", "--classes")
+    ] = None,
     model: Annotated[Path | None, option(COMMON, "A model's folder, or a run that holds one model.")] = None,
     backbone: Annotated[
         str | None, option(COMMON, "One, or a+b to fuse two.", show_default="the model's, or xclip-b32")
     ] = None,
-    top: Annotated[int | None, option(COMMON, "How many to print.", min=1, show_default="5 classes, 10 clips")] = None,
+    top: Annotated[int | None, option(COMMON, "How many to print.", min=1, show_default="5 classes; 10 clips")] = None,
+    threshold: Annotated[
+        float | None, option(_NONE, "From 0 to 1. Higher says it more readily.", show_default="0.5")
+    ] = None,
+    no_reject: Annotated[bool, option(_NONE, "Never say it: always choose a class.", "--no-reject")] = False,
     window: Annotated[float | None, option(_LONG, "Find segments, with windows of this many seconds.")] = None,
     stride: Annotated[float | None, option(_LONG, "Seconds between windows.", show_default="half a window")] = None,
     timeline: Annotated[Path | None, option(_LONG, "Draw the segments in this .png, .pdf or .svg.")] = None,
@@ -45,7 +55,9 @@ def main(
     cache: Annotated[Any, option(_SEARCH, "A folder, a .zip or a URL.", parser=parse_cache, metavar="PATH")] = Path(
         "cache"
     ),
-    dataset: Annotated[str | None, option(_SEARCH, "Search only this dataset.")] = None,
+    dataset: Annotated[str | None, option(_SEARCH, "Label this dataset's clips, or search only it.")] = None,
+    unlabelled: Annotated[bool, option(_SEARCH, "Label only those that have no class.", "--unlabelled")] = False,
+    least_certain: Annotated[bool, option(_SEARCH, "List the least certain first.", "--least-certain")] = False,
     as_json: usage.JsonOption = False,
     as_csv: Annotated[bool, option(OUTPUT, "Print CSV.", "--csv")] = False,
     as_vtt: Annotated[bool, option(OUTPUT, "Print one video's segments as WebVTT subtitles.", "--vtt")] = False,
@@ -63,10 +75,19 @@ def main(
             raise InputError("--stride, --timeline and --vtt are for segments. Add --window SECONDS.")
         if timeline and timeline.suffix.lower() not in _PICTURES:
             raise InputError(f"{timeline} is no picture's name. End it in {', '.join(_PICTURES)}.")
-        nothing_asked = search is None and not videos
-        both_asked = search is not None and (videos or classes or model or window)
-        if nothing_asked or both_asked:
-            raise InputError("Give videos with --class or --model, or else only --search and a --cache.")
+        has_classes, is_for_cache = bool(classes or class_file or model), unlabelled or least_certain
+        is_for_labels = has_classes or is_for_cache or no_reject or threshold is not None
+        names_store = dataset or is_for_cache or "cache" in usage.list_typed_options(context)
+        if search is not None and (videos or window or is_for_labels):
+            raise InputError("--search ranks the clips of a --cache by one sentence. Give it no videos and no classes.")
+        if search is None and not videos and not (has_classes and names_store):
+            raise InputError("Give videos, or a --cache and --dataset, with --class or --model; or else only --search.")
+        if videos and is_for_cache:
+            raise InputError("--unlabelled and --least-certain are for a --cache. Leave out the videos, or them.")
+        if window and not videos:
+            raise InputError("--window is for videos, and cached clips are labelled whole. Leave it out.")
+        if no_reject and threshold is not None:
+            raise InputError('--threshold says when to answer "none of these", and --no-reject never does. Give one.')
         form = forms[0] if forms else "table"
         if search is not None:
             from gil.predict.search import search as find
@@ -78,15 +99,27 @@ def main(
             ]
             return _print(form, rows, rows)
 
+        from gil.predict.question import THRESHOLD, Question, gather_classes
+
+        described = gather_classes(classes or (), class_file)
+        threshold = None if no_reject else THRESHOLD if threshold is None else threshold
+        if not videos:
+            from gil.predict.cached import label_cached
+
+            question = Question.of(described, model, threshold)
+            store = cache, dataset, backbone, weights or ()
+            top = top or (5 if as_json else 1)
+            return _print_cached(form, label_cached(question, *store, top, unlabelled, least_certain, common.remark))
+
         from gil.extract.runtime.streaming import Machine
         from gil.predict.recogniser import Recogniser, list_videos
 
         left_out: list[str] = []
-        paths = list_videos(videos or (), left_out.append)
+        paths = list_videos(videos, left_out.append)
         machine = Machine(precision.value, common.check_device(device))
         if as_vtt and len(paths) > 1:
             raise InputError("A WebVTT file is for one video. Give one, or use --json.")
-        with Recogniser(classes or (), model, backbone, weights or (), machine, common.remark) as recogniser:
+        with Recogniser(described, model, backbone, weights or (), machine, common.remark, threshold) as recogniser:
             if window is None:
                 failures = _print_classes(form, recogniser, paths, top or 5)
             else:
@@ -98,12 +131,28 @@ def main(
         raise typer.Exit(1 if failures else 0)
 
 
+def _describe_ranking(ranking: list[tuple[str, float]]) -> list[dict[str, Any]]:
+    return [{"class": name, "probability": probability} for name, probability in ranking]
+
+
+def _print_cached(form: str, clips: list["LabelledClip"]) -> None:
+    found = [
+        {
+            "video": each.clip,
+            "labels": each.labels,
+            "certainty": each.certainty,
+            "predictions": _describe_ranking(each.ranking),
+        }
+        for each in clips
+    ]
+    _print(form, found, _flatten(found, "predictions"))
+
+
 def _print_classes(form: str, recogniser: "Recogniser", paths: list[Path], top: int) -> list[str]:
     found, failures = [], []
     with common.progress_bar("clips", on_stderr=True) as progress:
         for count, each in enumerate(recogniser.predict(paths), 1):
-            best = [{"class": name, "probability": probability} for name, probability in each.ranking[:top]]
-            answer = {"video": each.video, "predictions": best}
+            answer = {"video": each.video, "predictions": _describe_ranking(each.ranking[:top])}
             if each.error:
                 answer["error"] = each.error
                 failures.append(f"{each.video}: {each.error}. Check that it plays.")

@@ -49,6 +49,12 @@ def gather[Record](record: type[Record], arguments: dict[str, Any], **converted:
     return record(**{name: tuple(given[name]) if isinstance(given[name], list) else given[name] for name in names})
 
 
+def list_typed_options(context: typer.Context) -> dict[str, str]:
+    """Those on the command line, even at their default values: each parameter's name, and its flag."""
+    sources = ((each, context.get_parameter_source(str(each.name))) for each in context.command.params)
+    return {str(each.name): each.opts[0] for each, source in sources if source and source.name == "COMMANDLINE"}
+
+
 # Its value is a `Cache`. Typer takes no union, and with `Path` it would make `http:/` of `http://`.
 CacheOption = Annotated[
     Any, option(COMMON, "The folder that holds the stores, a .zip of it, or a URL.", parser=parse_cache, metavar="PATH")

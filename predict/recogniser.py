@@ -13,22 +13,20 @@ import numpy as np
 from gil.cache_format.callbacks import Note, ignore
 from gil.cache_format.errors import InputError
 from gil.cache_format.fusion import fuse_vectors
-from gil.cache_format.names import backbone_folder, class_key
-from gil.cache_format.schema import FEATURES, Vectors
+from gil.cache_format.names import backbone_folder
+from gil.cache_format.schema import FEATURES, FRAME_FEATURES, Vectors
 from gil.extract.backbones.lazy_model import LazyModel, create_models, name_backbone
 from gil.extract.backbones.registry import DEFAULT_BACKBONE
 from gil.extract.datasets.folder_contents import FolderContents
 from gil.extract.runtime.streaming import ClipOrder, Extractor, Machine, Outcome
 from gil.extract.video.decode import CLIP_FAULTS, explain_fault
 from gil.extract.video.sources import Source
-from gil.predict.file_names import is_file_name
-from gil.predict.windows import NONE_OF_THESE, Segment, Windows, join_windows
+from gil.predict.question import THRESHOLD, Classes, Place, Question
+from gil.predict.windows import Segment, Windows, join_windows
 
 if TYPE_CHECKING:
-    from gil.predict.chooser import Chooser
+    from gil.predict.chooser import Chooser, Ranking
     from gil.trainer.model_file import Model
-
-Place = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -43,25 +41,17 @@ class Recogniser(AbstractContextManager["Recogniser"]):
 
     def __init__(
         self,
-        classes: Sequence[str] = (),
+        classes: Classes = (),
         model: Place | None = None,
         backbone: str | None = None,
         weights: Sequence[Place] = (),
         machine: Machine | None = None,
         note: Note = ignore,
+        threshold: float | None = THRESHOLD,
     ) -> None:
-        if isinstance(classes, str) or not all(map(class_key, classes)) or not (classes or model):
-            raise InputError('Name the classes, as --class "opening a door" --class "falling over", or give --model.')
-        for name in classes:
-            if is_file_name(name):
-                raise InputError(f'--class {name} names a file. Give each class in plain words, as "opening a door".')
-        self._names, self._machine, self._note = classes, machine or Machine(), note
-        places = list(map(Path, weights))
-        self._model: Model | None = None
-        if model:
-            from gil.trainer.model_file import find_model, load_model
-
-            self._model = load_model(find_model(Path(model)))
+        self._question, self._machine, self._note = Question.of(classes, model, threshold), machine or Machine(), note
+        places, self._model = list(map(Path, weights)), self._question.load_model()
+        if self._model:
             self._backbones = _create_backbones_of(self._model, backbone, places)
         else:
             self._backbones = create_models([backbone or DEFAULT_BACKBONE], places)
@@ -73,30 +63,25 @@ class Recogniser(AbstractContextManager["Recogniser"]):
 
     @cached_property
     def chooser(self) -> "Chooser":
-        from gil.predict.chooser import Chooser
-
-        return Chooser(self._backbones, self._names, self._model)
+        return self._question.create_chooser(self._backbones, self._model, self._note)
 
     def predict(self, videos: Iterable[Place] | Place) -> Iterator[Prediction]:
         """For files, and for the videos below folders, in order. One that cannot be read gets an `error`."""
         paths = list_videos([videos] if isinstance(videos, str | os.PathLike) else videos)
         outcomes = self._start().run(ClipOrder(Source(path.absolute()), self._rows) for path in paths)
         # Decoding has begun, and goes on while this loads.
-        chooser = self.chooser
+        self.chooser  # noqa: B018
         for path, of_clip in zip(paths, outcomes, strict=True):
             if remark := of_clip[0].note:
                 self._note(f"{path} {remark}.")
             if error := max(outcome.error for outcome in of_clip):
                 yield Prediction(str(path), error=error)
             else:
-                # A lone class would always have probability 1.
-                yield Prediction(str(path), self.rank(_fuse(of_clip), or_none=len(chooser.classes) == 1))
+                yield Prediction(str(path), self.rank(*_fuse(of_clip)))
 
-    def rank(self, vector: Vectors, or_none: bool = False) -> list[tuple[str, float]]:
-        """For one clip's vector, such as a cached one."""
-        (probabilities,) = self.chooser.probabilities(vector[None], or_none)
-        names = [*self.chooser.classes, NONE_OF_THESE]
-        return [(names[index], float(probabilities[index])) for index in np.argsort(-probabilities, kind="stable")]
+    def rank(self, vector: Vectors, frames: Vectors | None = None) -> "Ranking":
+        """For one clip's vector, such as a cached one. With its `frames`' vectors, the answer is that for its video."""
+        return self._rank(vector, frames, is_window=False)
 
     def find_segments(self, video: Place, window: float, stride: float | None = None) -> list[Segment]:
         """Label windows of `window` seconds, one every `stride` (half a window), and join those that agree."""
@@ -107,7 +92,7 @@ class Recogniser(AbstractContextManager["Recogniser"]):
                 self._note(f"{path} {windows.note}.")
             decoded = windows.decode(tuple(each.backbone.preprocessing for each in self._backbones))
             outcomes = self._start().encode((ClipOrder(Source(path), self._rows), clip) for clip in decoded)
-            return join_windows(windows, (self.rank(_fuse(each), or_none=True)[0] for each in outcomes))
+            return join_windows(windows, (self._rank(*_fuse(each), is_window=True)[0] for each in outcomes))
         except CLIP_FAULTS as error:
             raise InputError(f"{path}: {explain_fault(error)}. Check that it plays.") from None
 
@@ -115,6 +100,13 @@ class Recogniser(AbstractContextManager["Recogniser"]):
         if self._extractor:
             self._extractor.close()
         self._extractor = None
+
+    def _rank(self, vector: Vectors, frames: Vectors | None, is_window: bool) -> "Ranking":
+        from gil.trainer.supervised.traits import Traits
+
+        traits = Traits.of(np.array(vector)[None], None if frames is None else np.array(frames)[None])
+        ((ranking, _),) = self._question.answer(self.chooser, traits, is_window)
+        return ranking
 
     def _start(self) -> Extractor:
         self._extractor = self._extractor or Extractor(self._backbones, self._machine, self._note)
@@ -141,10 +133,14 @@ def list_videos(places: Iterable[Place], note: Note = ignore) -> list[Path]:
     return paths
 
 
-def _fuse(outcomes: list[Outcome]) -> Vectors:
+def _fuse(outcomes: list[Outcome]) -> tuple[Vectors, Vectors | None]:
+    """The clip's vector and, as in a store, its frames' if every backbone has them for the same frames."""
     if error := max(outcome.error for outcome in outcomes):
         raise InputError(f"A window is {error}.")
-    return fuse_vectors([outcome.vectors[FEATURES] for outcome in outcomes])
+    frames = [outcome.vectors[FRAME_FEATURES] for outcome in outcomes if FRAME_FEATURES in outcome.vectors]
+    has_frames = len(frames) == len(outcomes) and len(set(map(len, frames))) == 1
+    vector = fuse_vectors([outcome.vectors[FEATURES] for outcome in outcomes])
+    return vector, fuse_vectors([each.astype(np.float32) for each in frames]) if has_frames else None
 
 
 def _create_backbones_of(model: "Model", asked: str | None, places: list[Path]) -> list[LazyModel]:

@@ -15,7 +15,7 @@ from gil.cache_format.shared.place import Cache
 from gil.extract.backbones.lazy_model import create_models, name_backbone
 from gil.extract.backbones.registry import DEFAULT_BACKBONE
 from gil.extract.texts.class_texts import ClassTexts
-from gil.predict.chooser import encode_for_all
+from gil.predict.background import encode_for_all
 from gil.predict.file_names import is_file_name
 
 _CLIPS_READ = 16 * schema.VECTOR_CHUNK_ROWS

@@ -4,7 +4,8 @@ import html
 from pathlib import Path
 
 from gil.cache_format.files import written_aside
-from gil.predict.windows import NONE_OF_THESE, Segment
+from gil.cache_format.negation import NONE_OF_THESE
+from gil.predict.windows import Segment
 
 
 def format_webvtt(segments: list[Segment]) -> str:

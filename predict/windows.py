@@ -18,7 +18,6 @@ from gil.extract.video.packets import read_packets
 from gil.extract.video.sampling import Sample
 from gil.extract.video.video_frames import play
 
-NONE_OF_THESE = "none of these"  # the label of what shows none of the classes
 _SHORTEST_SECONDS = 0.04
 _EARLY_SECONDS = 0.01  # a window opens this long before its start, since times are rounded
 _MOST_OVERLAPPING = 64  # windows, whose frames are held at once

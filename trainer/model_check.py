@@ -10,7 +10,7 @@ from gil.cache_format.names import some_of
 from gil.trainer.methods.cycle.cycle_recipe import CycleRecipe
 
 _DECISIVE = ("method", "recipe", "backbone", "encoder", "semantic_source")  # of `about`, for what the tensors mean
-_ROW_FOR_EACH_CLASS = ("anchors", "places", "prototypes.means")
+_ROW_FOR_EACH_CLASS = ("anchors", "places", "prototypes.means", "texts")
 
 
 def list_facts(record: dict[str, Any]) -> dict[str, Any]:
@@ -29,7 +29,7 @@ def find_disagreement(record: dict[str, Any], tensors: dict[str, Tensor], saved:
     if repeated := [name for name, count in Counter(classes).items() if count > 1]:
         return f"it lists {some_of(repeated)} more than once among its classes"
     taught = [name for step in about.get("continued", []) for name in step["classes"]]
-    if classes != sorted(set(classes) - set(taught)) + taught:
+    if not saved and classes != sorted(set(classes) - set(taught)) + taught:
         return "its classes are not in the order in which they were learned"
     if changed := [key for key in saved if saved[key] != facts.get(key)]:
         return f"the weights were saved with other {' and '.join(changed)}"

@@ -20,8 +20,9 @@ from gil.trainer.learning.memory import Memory
 from gil.trainer.methods.cycle.cycle import Cycle
 from gil.trainer.methods.cycle.cycle_recipe import CycleRecipe
 from gil.trainer.model_check import find_disagreement, list_facts
+from gil.trainer.supervised.classifier import ExemplarClassifier
 
-MODEL_FORMAT = 1
+_ANCHORS_FORMAT, _EXEMPLARS_FORMAT = MODEL_FORMATS = 1, 2  # by the kind of classifier
 _RECORD, _TENSORS = MODEL_FILES = "model.json", "model.safetensors"
 _NO_MODEL = "no_model"
 _FACTS = "gil_facts"  # among the metadata of the tensors
@@ -30,27 +31,33 @@ _FACTS = "gil_facts"  # among the metadata of the tensors
 @dataclass(frozen=True)
 class Model:
     classes: list[str]  # the columns of `classifier.scores`
-    classifier: Classifier
+    classifier: Classifier | ExemplarClassifier
     memory: Memory | None  # of the pre-training classes and these; only GIL's cycle has one
     places: Tensor | None  # [classes]: where each is in the memory
     about: dict[str, Any]  # method, recipe, dataset, backbone and its record, calibration
 
     @property
-    def can_learn(self) -> bool:
+    def anchored(self) -> Classifier:
+        assert isinstance(self.classifier, Classifier)
+        return self.classifier
+
+    @property
+    def has_cycle(self) -> bool:
+        """One that can be restored, to take more classes."""
         return self.memory is not None and CycleRecipe(**self.about["recipe"]).is_restorable
 
     def restore_cycle(self) -> Cycle:
-        if not self.can_learn or self.memory is None:
+        if not self.has_cycle or self.memory is None:
             raise InputError(
                 f"This {self.about['method']} model cannot take more classes. Train one with --method gil and its "
                 "default parts."
             )
-        return Cycle.restore(CycleRecipe(**self.about["recipe"]), self.classifier, self.memory)
+        return Cycle.restore(CycleRecipe(**self.about["recipe"]), self.anchored, self.memory)
 
     def extend(self, texts: Tensor) -> Classifier:
         """Among its own classes, and then those with these semantic vectors."""
-        anchors = torch.cat([self.classifier.anchors, self.restore_cycle().directions(texts)])
-        return replace(self.classifier, anchors=anchors)
+        anchors = torch.cat([self.anchored.anchors, self.restore_cycle().directions(texts)])
+        return replace(self.anchored, anchors=anchors)
 
     def require_vectors_of(self, backbone: str, encoder: dict[str, Any], where: str) -> None:
         """`encoder` is the backbone's record. It is empty, as the model's may be, for imported vectors."""
@@ -77,20 +84,15 @@ def save_model(model: Model | NoModel, folder: Path) -> None:
             draft.write_bytes(save({}))
         write_text(folder / _RECORD, json.dumps({_NO_MODEL: model.reason}) + "\n")
         return
-    classifier = model.classifier
-    tensors = {"anchors": classifier.anchors}
-    if model.places is not None:
-        tensors["places"] = model.places
-    for index, (weight, bias) in enumerate(classifier.layers):
-        tensors |= {f"head.{index}.weight": weight, f"head.{index}.bias": bias}
-    for name, part in (("memory", model.memory), ("space", classifier.space), ("prototypes", classifier.prototypes)):
-        if part:
-            tensors |= {f"{name}.{key}": value for key, value in vars(part).items()}
+    if isinstance(model.classifier, ExemplarClassifier):
+        version, tensors = _EXEMPLARS_FORMAT, model.classifier.export()
+    else:
+        version, tensors = _ANCHORS_FORMAT, _take_apart(model)
     record = {"classes": model.classes, "about": model.about}
     stored = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
     with written_aside(folder / _TENSORS) as draft:
         draft.write_bytes(save(stored, {_FACTS: json.dumps(list_facts(record))}))
-    header = {"gil_model_format": MODEL_FORMAT, "sha256": file_checksum(folder / _TENSORS)}
+    header = {"gil_model_format": version, "sha256": file_checksum(folder / _TENSORS)}
     write_text(folder / _RECORD, json.dumps({**header, **record}, indent=1) + "\n")
 
 
@@ -121,10 +123,10 @@ def load_model(folder: Path) -> Model:
         raise InputError(f"There is no model in {folder}. {reason}")
     try:
         record = json.loads((folder / _RECORD).read_bytes())
-        if record["gil_model_format"] != MODEL_FORMAT:
+        if record["gil_model_format"] not in MODEL_FORMATS:
             raise InputError(
-                f"{folder} has model format {record['gil_model_format']}, and this GIL reads {MODEL_FORMAT}. Upgrade"
-                " GIL."
+                f"{folder} has model format {record['gil_model_format']}, and this GIL reads up to"
+                f" {MODEL_FORMATS[-1]}. Upgrade GIL."
             )
         if file_checksum(folder / _TENSORS) != record["sha256"]:
             raise ValueError(f"{_TENSORS} fails its checksum")
@@ -142,7 +144,25 @@ def load_model(folder: Path) -> Model:
         raise InputError(f"{folder} is not a whole model ({cause}). Copy it again, or run gil-train.") from error
 
 
+def _take_apart(model: Model) -> dict[str, Tensor]:
+    classifier = model.anchored
+    tensors = {"anchors": classifier.anchors}
+    if model.places is not None:
+        tensors["places"] = model.places
+    for index, (weight, bias) in enumerate(classifier.layers):
+        tensors |= {f"head.{index}.weight": weight, f"head.{index}.bias": bias}
+    for name, part in (("memory", model.memory), ("space", classifier.space), ("prototypes", classifier.prototypes)):
+        if part:
+            tensors |= {f"{name}.{key}": value for key, value in vars(part).items()}
+    return tensors
+
+
 def _assemble(record: dict[str, Any], tensors: dict[str, Tensor]) -> Model:
+    if record["gil_model_format"] == _EXEMPLARS_FORMAT:
+        return Model(
+            record["classes"], ExemplarClassifier.restore(record["classes"], tensors), None, None, record["about"]
+        )
+
     def part(name: str, kind: Any) -> Any:
         keys = [f"{name}.{field.name}" for field in fields(kind)]
         return kind(*(tensors[key] for key in keys)) if keys[0] in tensors else None

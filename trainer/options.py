@@ -21,12 +21,14 @@ class TrainSettings:
     dataset: str | Sequence[str] | None = None  # each is run; all in the cache if none
     backbone: str | Sequence[str] | None = None
     methods: tuple[str, ...] = ()  # gil if none
-    settings: tuple[str, ...] = ()  # the protocols, as `--setting` names them; zsl and gzsl if none
+    settings: tuple[str, ...] = ()  # the protocols, as `--setting` names them; the store's defaults if none
     splits: str | None = None  # a file, xu, truze, er, official, all or proposed; seeded halves if not given
     seeds: int = 10
     first_seed: int = 0
     shots: int | Sequence[int] | None = None
     tasks: int | None = None  # in the continual protocols
+    recalls: tuple[float, ...] = ()  # in percent, for which to find the threshold between two classes
+    false_alarms: tuple[float, ...] = ()
     pretrain: str | None = None  # a dataset, "texts" or "none"; if not given, each method has what suits it
     keep_overlap: bool = False
     config: Path | None = None

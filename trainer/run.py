@@ -20,7 +20,7 @@ from gil.trainer.options import TrainSettings
 from gil.trainer.output.leads import list_compared_entries
 from gil.trainer.output.method_results import MethodResults
 from gil.trainer.output.published_figures import list_published
-from gil.trainer.output.report import write_report
+from gil.trainer.output.report import Picture, no_pictures, write_report
 from gil.trainer.output.run_folder import RunFolder, list_run_files, place_model
 from gil.trainer.protocols.protocol import Json
 
@@ -34,8 +34,10 @@ class Run:
     models: list[Path]
 
 
-def train(options: TrainSettings, note: Note = ignore, progress: Progress = ignore) -> Run:
-    return run_on_device(options.device, partial(_train_on, options, progress), note)
+def train(
+    options: TrainSettings, note: Note = ignore, progress: Progress = ignore, picture: Picture = no_pictures
+) -> Run:
+    return run_on_device(options.device, partial(_train_on, options, progress, picture), note)
 
 
 def describe_results(results: list[Json], data: list[Json]) -> Json:
@@ -43,7 +45,7 @@ def describe_results(results: list[Json], data: list[Json]) -> Json:
     return {"gil_results_format": RESULTS_FORMAT, "versions": versions, "results": results, "data": data}
 
 
-def _train_on(options: TrainSettings, progress: Progress, device: str) -> Run:
+def _train_on(options: TrainSettings, progress: Progress, picture: Picture, device: str) -> Run:
     jobs = create_jobs(replace(options, device=device))
     data = [job.describe() for job in jobs]
     pairs = [(job, method) for job in jobs for method in job.methods]
@@ -59,7 +61,7 @@ def _train_on(options: TrainSettings, progress: Progress, device: str) -> Run:
 
     # Split by split, so that methods which start alike find that start still in memory.
     fits = sorted(finished.list_unfinished(assignments), key=lambda fit: fit[0].index)
-    models = {_place_model(job, method): (job.target, method) for job, method in pairs if method.leaves_model}
+    models = {_place_model(job, method): (job, method) for job, method in pairs if method.leaves_model}
     unsaved = {folder.draft / path: source for path, source in models.items() if not is_saved(folder.draft / path)}
     _do_what_is_left([job.target for job in jobs], fits, unsaved, finished, progress)
 
@@ -70,7 +72,7 @@ def _train_on(options: TrainSettings, progress: Progress, device: str) -> Run:
     folder.write_predictions(row for each in of_methods for row in each.list_predictions())
     # Apart from the results, which are the same on every run.
     folder.write_json("seconds.json", [each.describe_seconds() for each in of_methods])
-    write_report(folder.draft / "report.html", results, of_methods)
+    write_report(folder.draft / "report.html", results, of_methods, picture)
     folder.finish(results)
     return Run(folder.path, results, [folder.path / path for path in models if not explain_absence(folder.path / path)])
 
@@ -78,7 +80,7 @@ def _train_on(options: TrainSettings, progress: Progress, device: str) -> Run:
 def _do_what_is_left(
     targets: list[Target],
     fits: list[list[Assignment]],
-    models: dict[Path, tuple[Target, Method]],
+    models: dict[Path, tuple[Job, Method]],
     finished: FinishedSplits,
     progress: Progress,
 ) -> None:
@@ -92,9 +94,9 @@ def _do_what_is_left(
             finished.write(fit, run_trials(trainer_of(fit[0].method), fit))
             if fit[0].method.leaves_model:
                 progress(done := done + 1, total)
-        for path, (of_model, method) in models.items():
-            if of_model is target:
-                save_model(fit_model(target, trainer_of(method)), path)
+        for path, (job, method) in models.items():
+            if job.target is target:
+                save_model(fit_model(job, trainer_of(method), finished), path)
                 progress(done := done + 1, total)
 
 

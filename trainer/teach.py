@@ -1,67 +1,110 @@
-"""Teaching a saved model more classes, without the clips that it learned from."""
+"""The job of `--continue-from`: a saved model learns more clips and classes, or loses or renames some."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from pathlib import Path
-
-import numpy as np
 
 from gil.cache_format.callbacks import Note, ignore
 from gil.cache_format.errors import InputError
 from gil.cache_format.files import file_checksum
-from gil.cache_format.names import class_key, some_of
-from gil.trainer.data.dataset import Dataset, check_class_count
+from gil.cache_format.names import some_of
+from gil.trainer.data.caveats import MORE_TO_TRAIN_ON
+from gil.trainer.data.dataset import Dataset
 from gil.trainer.devices import run_on_device
-from gil.trainer.final_model import export_model
+from gil.trainer.final_model import describe_calibration
 from gil.trainer.jobs.fingerprints import describe_vectors, fingerprint
 from gil.trainer.jobs.planning import list_targets, load_dataset
-from gil.trainer.learning.learner import CPU, seeded
-from gil.trainer.methods.gil import GilLearner
 from gil.trainer.model_file import Model, find_model, load_model, save_model
 from gil.trainer.options import TrainSettings, list_values
 from gil.trainer.output.run_folder import RunFolder, list_continued_files, place_model
+from gil.trainer.protocols.protocol import Json
+from gil.trainer.protocols.supervised import Supervised, create_entry, name_test
 from gil.trainer.run import Run, describe_results
+from gil.trainer.supervised.classifier import ExemplarClassifier
+from gil.trainer.supervised.labelled import LabelledClips
+from gil.trainer.teaching.edits import Edits
+from gil.trainer.teaching.lesson import Outcome, teach
 
 # Of the options. `published` may come from the environment, and only says where files are that this does not read.
-ACCEPTED = ("cache", "dataset", "backbone", "out", "overwrite", "device", "published")
+ACCEPTED = ("cache", "dataset", "backbone", "out", "overwrite", "device", "published", "recalls", "false_alarms")
 
 
 def refuse_options(names: list[str]) -> None:
     if names:
         raise InputError(
-            f"--continue-from keeps the model's method and parameters, and tests no splits, so it cannot use"
+            f"--continue-from keeps the model's method and parameters, and draws no splits, so it cannot use"
             f" {', '.join(names)}. Leave those out."
         )
 
 
-def continue_training(place: Path, options: TrainSettings, note: Note = ignore) -> Run:
+def continue_training(
+    place: Path,
+    options: TrainSettings,
+    note: Note = ignore,
+    drop: Sequence[str] = (),
+    rename: Mapping[str, str] | None = None,
+) -> Run:
     """Of `options`, this takes the cache, datasets, backbone and output folder. It runs on the CPU."""
     names = [each.name for each in fields(options) if each.name not in ACCEPTED]
     refuse_options([name for name in names if getattr(options, name) != getattr(TrainSettings(), name)])
+    Supervised.check_options(options)
     if options.device not in ("auto", "cpu"):
         note(f"--continue-from runs on the CPU, not on {options.device}.")
     folder = find_model(place)
     if options.out and folder.resolve().is_relative_to(options.out.resolve()):
         raise InputError(f"{options.out} holds the model that is continued. Choose another --out.")
-    return run_on_device("cpu", lambda _: _continue(folder, options, note), note)
+    return run_on_device("cpu", lambda _: _continue(folder, options, list(drop), dict(rename or {}), note), note)
 
 
-def _continue(folder: Path, options: TrainSettings, note: Note) -> Run:
-    model = load_model(folder)
-    source, datasets = model.restore_cycle().recipe.semantics, _load_datasets(model, options)
-    vectors = [describe_vectors(dataset, dataset.examples(source)) for dataset in datasets]
-    identity = fingerprint(file_checksum(folder / "model.json"), vectors)
-    before = len(model.classes)
-    for dataset in datasets:
-        model = _teach(model, dataset, note)
-    store = datasets[-1].store
-    path = place_model(store.backbone, store.dataset, model.about["method"])
-    subject = f"{store.dataset}-{store.backbone}-continued"
+def _continue(folder: Path, options: TrainSettings, drop: list[str], rename: dict[str, str], note: Note) -> Run:
+    old = load_model(folder)
+    if not isinstance(old.classifier, ExemplarClassifier):
+        old.restore_cycle()  # which refuses the other methods' models
+    edits = Edits(old.classes, drop, rename)
+    datasets = _load_datasets(old, options) if list_values(options.dataset) or not edits else []
+    stores = list(map(_check_teachable, datasets))
+    source = old.about["recipe"]["semantics"]
+    vectors = [[describe_vectors(each, each.examples(source)), each.all_labels] for each in datasets]
+    identity = fingerprint(
+        file_checksum(folder / "model.json"), vectors, drop, rename, options.recalls, options.false_alarms
+    )
+    outcome = teach(old, edits, stores, note)
+
+    known, name = edits.apply(old.classes), datasets[-1].store.dataset if datasets else old.about["dataset"]
+    step: Json = {"dataset": name, "classes": [each for each in outcome.model.classes if each not in known]}
+    step |= {"dropped": drop, "renamed": rename} if edits else {}
+    encoder = next(filter(None, [old.about["encoder"], *(each.store.provenance.encoder for each in datasets)]), {})
+    about: Json = old.about | {"continued": [*old.about.get("continued", []), step], "encoder": encoder}
+    path = place_model(about["backbone"], name, about["method"])
+    subject = f"{name}-{about['backbone']}-continued"
     out = RunFolder(subject, identity, list_continued_files(path), options.out, options.overwrite)
-    save_model(model, out.draft / path)
-    results = describe_results([], []) | {"continued": {"dataset": store.dataset, "classes": model.classes[before:]}}
+    names = {"dataset": name, "backbone": about["backbone"], "method": about["method"], "setting": Supervised.name}
+    entries = _list_entries(outcome, names, stores, options)
+    if isinstance(old.classifier, ExemplarClassifier):
+        about["calibration"] = describe_calibration(entries[0] if entries else {})
+    save_model(replace(outcome.model, about=about), out.draft / path)
+    results = describe_results(entries, []) | {"continued": step}
     out.finish(results)
-    note(f"Added {some_of(model.classes[before:])}. The model now has {len(model.classes)} classes.")
+    added = f"Added {some_of(step['classes'])}. " if step["classes"] else ""
+    note(f"{added}The model now has {len(outcome.model.classes)} classes.")
     return Run(out.path, results, [out.path / path])
+
+
+def _list_entries(outcome: Outcome, names: Json, stores: list[LabelledClips], options: TrainSettings) -> list[Json]:
+    if not (assessment := outcome.assessment):
+        return []
+    facts = assessment.describe_scores() | assessment.describe_details(options.recalls, options.false_alarms)
+    source = name_test(bool(stores) and stores[-1].has_test_subset)
+    return [names | {"split_source": source} | create_entry(facts | {"folds": outcome.folds})]
+
+
+def _check_teachable(dataset: Dataset) -> LabelledClips:
+    clips = LabelledClips(dataset)
+    if not len(clips.taught):
+        raise InputError(
+            f"{dataset.store.path} has nothing to teach: its clips are all marked test or unused. {MORE_TO_TRAIN_ON}"
+        )
+    return clips
 
 
 def _load_datasets(model: Model, options: TrainSettings) -> list[Dataset]:
@@ -75,31 +118,3 @@ def _load_datasets(model: Model, options: TrainSettings) -> list[Dataset]:
     for store in (dataset.store for dataset in datasets):
         model.require_vectors_of(store.backbone, store.provenance.encoder, str(store.path))
     return datasets
-
-
-def _teach(model: Model, dataset: Dataset, note: Note) -> Model:
-    with seeded(0, CPU):  # its generator draws noise
-        cycle, store = model.restore_cycle(), dataset.store
-    source = cycle.recipe.semantics
-    everything = dataset.examples(source)
-    was_aligned = not cycle.space
-    if everything.semantics.shape[1] != cycle.memory.semantics.shape[1] or dataset.is_aligned(source) != was_aligned:
-        raise InputError(f"The source {source} of {store.path} is not made as the model's was. Add it in the same way.")
-
-    known = set(map(class_key, model.classes))
-    is_new = np.array([class_key(name) not in known for name in dataset.classes])
-    added = [name for name, new in zip(dataset.classes, is_new, strict=True) if new]
-    if not added:
-        raise InputError(f"The model knows every class of {store.path} already. Give a store with new classes.")
-    check_class_count(len(model.classes + added), f"With those of {store.path}, the model")
-    if not is_new.all():
-        note(f"Passing over the clips of {np.count_nonzero(~is_new)} classes that the model knows.")
-
-    assert model.places is not None
-    weights = model.classifier.prototypes.weights if model.classifier.prototypes else None
-    learner = GilLearner.resume(cycle, model.places, weights)
-    learner.learn(everything.of_classes(np.flatnonzero(is_new)))
-    step = {"dataset": store.dataset, "classes": added}
-    about = model.about | {"continued": [*model.about.get("continued", []), step]}
-    about["encoder"] = about["encoder"] or store.provenance.encoder
-    return export_model(learner, model.classes + added, about)

@@ -19,7 +19,7 @@ from gil.trainer.learning.networks import unoptimised
 from gil.trainer.methods.gil import GIL_PAPER
 from gil.trainer.options import TrainSettings
 
-_SPLITS = 10
+_SPLITS, _SETTINGS = 10, ("--setting=zsl", "--setting=gzsl")
 # dataset -> clips and classes
 _SIZES = {"target": (13_320, 101), "kinetics400": (240_000, 400)}
 
@@ -52,7 +52,7 @@ def measure_trainer_speed(scale: float, device: str, changes: dict[str, str], no
             note(f"Timing gil-train --method {method}.")
             options = [f"--cache={cache}", f"--method={method}", f"--device={device}", f"--out={cache / method}"]
             options += [f"--set={key}={value}" for key, value in changes.items()]
-            methods[method] = time_python("-m", "gil.cli.train", f"--seeds={_SPLITS}", *options)
+            methods[method] = time_python("-m", "gil.cli.train", f"--seeds={_SPLITS}", *_SETTINGS, *options)
 
         note("Timing one split of the baseline.")
         (job,) = create_jobs(TrainSettings(cache, methods=("gil-paper",), seeds=1, device=device))

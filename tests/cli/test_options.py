@@ -43,7 +43,8 @@ def test_a_parameter_is_not_given_two_values(command):
         (["bench", "speed"], set()),
         (
             ["bench", "tables"],
-            {"settings", "first_seed", "shots", "tasks", "texts_for_all", "keep_overlap", "config", "overwrite"},
+            {"settings", "first_seed", "shots", "tasks", "texts_for_all", "keep_overlap", "config", "overwrite"}
+            | {"recalls", "false_alarms"},
         ),
     ],
 )

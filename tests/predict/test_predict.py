@@ -15,12 +15,10 @@ from random_weights import save_random_weights
 from support import FIXTURES, SMALL, cosines, make_store, make_vectors, refusal, run, snapshot, write_video
 
 from gil.api import Recogniser, open_cache
-from gil.cache_format.schema import TextVectors
 from gil.extract.backbones.lazy_model import LazyModel
 from gil.extract.backbones.registry import BACKBONES
 from gil.extract.video.decode import Request, decode_clip
 from gil.extract.video.sources import Source
-from gil.predict.chooser import Chooser
 from gil.predict.windows import Segment, Windows, join_windows
 from gil.trainer.calibration import calibrate
 from gil.trainer.model_file import find_model, load_model
@@ -41,8 +39,8 @@ def test_class_names_alone(videos, weights):
     rows = list(
         csv.DictReader(io.StringIO(run("predict", videos / "run/2.mp4", *NAMES, "--weights", weights, "--csv")))
     )
-    assert {row["class"] for row in rows} == {"jump", "'=sit <b>"}
-    assert "none of these" in run("predict", videos / "run/2.mp4", *NAMES[:2], "--weights", weights)
+    assert {row["class"] for row in rows} == {"jump", "'=sit <b>", "none of these"}
+    assert "none of these" in run("predict", videos / "run/2.mp4", *NAMES[:2], "--weights", weights, "--no-reject")
     assert not Path("cache").exists()
 
 
@@ -50,20 +48,22 @@ def test_a_bad_video_does_not_hide_the_others(videos, weights):
     (videos / "run/2.mp4").write_text("broken")
     assert "2.mp4: unreadable" in refusal("predict", videos / "run", *NAMES, "--weights", weights)
     with Recogniser(NAMES[1::2], weights=[weights]) as recogniser:
-        assert [len(each.ranking) for each in recogniser.predict(videos / "run")] == [0, 2]
+        assert [len(each.ranking) for each in recogniser.predict(videos / "run")] == [0, 3]
 
 
 @pytest.mark.parametrize("method", ["gil", "main"])
 def test_a_model_answers_for_a_file_as_for_its_cached_vector(options, videos, weights, method):
     run("extract", *options, "--views", 2)
-    run("train", "--seeds", 1, "--method", method, "--out", "out")
+    run("train", "--setting", "gzsl", "--seeds", 1, "--method", method, "--out", "out")
     model, clips = load_model(find_model(Path("out"))), open_cache()
     expected = model.classifier.scores(torch.nn.functional.normalize(torch.tensor(clips.features)))
     temperature = model.about["calibration"]["closed"]["temperature"]
-    for found, scores in zip(predict(videos, "--model", "out", "--weights", weights), expected, strict=True):
+    answers = predict(videos, "--model", "out", "--weights", weights, "--no-reject")
+    for found, scores in zip(answers, expected, strict=True):
         ours = {each["class"]: each["probability"] for each in found["predictions"]}
         np.testing.assert_allclose([ours[name] for name in model.classes], (scores / temperature).softmax(0), atol=1e-3)
     extended = videos / "run/2.mp4", "--model", "out", "--weights", weights, "--class", "JUMP", "--class", "climb"
+    extended += ("--no-reject",)
     if method == "gil":
         assert {each["class"] for each in predict(*extended)[0]["predictions"]} == {*model.classes, "climb"}
     else:
@@ -119,22 +119,6 @@ def test_a_moment_takes_the_label_of_the_nearest_window():
     assert segments == [Segment(0, 2.5, "run", 0.75), Segment(2.5, 4, "sit", 0.25)]
 
 
-def test_none_of_these_must_beat_a_class_by_a_margin():
-    class Words:
-        """A class and the background lie along an axis each."""
-
-        backbone, width, record = BACKBONES["clip-b32"], 2, {}
-
-        def encode_texts(self, texts):
-            vectors = np.float32([[1, 0] if each[0] == "my action" else [0, 1] for each in texts.texts])
-            return TextVectors(vectors, texts.about)
-
-    clips = np.float32([[1, 0], [1, 1], [0, 1]])
-    ours, tied, other = Chooser([Words()], ["my action"], None).probabilities(clips, or_none=True)
-    assert ours[0] > 0.99 and other[1] > 0.99
-    assert tied[0] / tied[1] == pytest.approx(np.e, rel=1e-3)
-
-
 def test_segments_as_json_subtitles_and_a_picture(weights):
     asked = write_video(Path("long.mp4"), frames=90), *NAMES, "--weights", weights, "--window", 1
     (found,) = predict(*asked, "--timeline", "t.png")
@@ -178,16 +162,16 @@ def accuracy(folder, vectors):
     return len(model.classes), (np.array(model.classes)[scores.argmax(1)] == vectors["label"])[known].mean()
 
 
-def test_teaching_more_classes_without_the_old_clips():
+@pytest.mark.parametrize("setting", ["supervised", "gzsl"])
+def test_teaching_more_classes_without_the_old_clips(setting):
     vectors = make_vectors()
     store_classes(vectors, 0, 4)
-    run("train", "--seeds", 1, "--out", "first")
+    run("train", "--setting", setting, "--seeds", 1, "--out", "first")
     before = snapshot("first")
     store_classes(vectors, 4, 5)
     assert "Added class04" in run("train", "--continue-from", "first", "--out", "second")
-    assert "knows every class" in refusal("train", "--continue-from", "second")
     store_classes(vectors, 3, 8)
-    assert "2 classes that the model knows" in run("train", "--continue-from", "second", "--out", "third")
+    assert "Added class05, class06, class07." in run("train", "--continue-from", "second", "--out", "third")
     classes, hits = accuracy("third", vectors)
     assert (classes, hits > 0.95) == (8, True)
     assert "Choose another --out" in refusal("train", "--continue-from", "first", "--out", "first", "--overwrite")

@@ -17,6 +17,7 @@ from gil.predict.chooser import Chooser
 from gil.trainer import final_model
 from gil.trainer.calibration import calibrate, calibration_error
 from gil.trainer.model_file import find_model, load_model, save_model
+from gil.trainer.supervised.traits import Traits
 
 OLD_MODEL = FIXTURES / "format-1/model"
 EDITS = {
@@ -77,7 +78,7 @@ def test_the_temperature_for_added_classes_is_fitted_on_the_scores_that_it_divid
     keep("rehearse_generalised", rehearsals, lambda given, _: given[0])
     keep("export_model", models, lambda given, real: real(*given))
     keep("calibrate", fitted, lambda given, _: given[0])
-    run("train", "--seeds", 1, "--out", "out")
+    run("train", "--setting", "gzsl", "--seeds", 1, "--out", "out")
     with final_model.seeded(0, torch.device("cpu")):
         train, test = next(final_model.rehearse_generalised(rehearsals[0]))
     known, about = len(train.semantics), load_model(find_model(Path("out"))).about
@@ -86,20 +87,20 @@ def test_the_temperature_for_added_classes_is_fitted_on_the_scores_that_it_divid
     monkeypatch.setattr(Chooser, "_encode", lambda *_: test.semantics[known:])
     chooser = Chooser([LazyModel("xclip-b32")], list("wxyz"), load_model(Path("rehearsed")))
     expected = (fitted[1] / about["calibration"]["open"]["temperature"]).softmax(1)
-    np.testing.assert_allclose(chooser.probabilities(test.features.numpy()), expected, atol=1e-4)
+    np.testing.assert_allclose(chooser.probabilities(Traits(test.features), or_none=False), expected, atol=1e-4)
 
 
 def test_a_models_own_classes_leave_the_background_whatever_its_source(weights):
     """Otherwise a clip of such a class would be "none of these"."""
     backbone = LazyModel("xclip-b32", weights)
-    names = ["a black screen", "a landscape", "an empty room", "nothing"]
+    names = ["a black screen", "a title card", "abseiling", "archery"]
     vectors = make_vectors(4, width=backbone.text_tower.encode_texts(["a"]).shape[1])
     store = make_store(**vectors | {"label": np.repeat(names, 15)})
     with open_writer(store.path) as writer:
         writer.write_text("stories", TextVectors(vectors["texts"], {"about": "long texts", "aligned": True}))
-    run("train", "--semantics", "stories", "--seeds", 1, "--out", "out")
+    run("train", "--semantics", "stories", "--setting", "gzsl", "--seeds", 1, "--out", "out")
     by_model, by_names = Chooser([backbone], [], load_model(find_model(Path("out")))), Chooser([backbone], names, None)
-    assert len(by_model._with_background.anchors) == len(by_names._with_background.anchors) <= 105
+    assert len(by_model._with_background.anchors) == len(by_names._with_background.anchors) <= 102
 
 
 @pytest.mark.parametrize("temperature", [0.5, 3])

@@ -167,7 +167,7 @@ def test_thin_data_is_never_silent():
     assert all(note in output for note in ("a single clip", "gzsl was not run", "Only 6 distinct splits"))
     assert "no seen clip to hold out" in refusal("train", "--setting", "gzsl")
     make_store(**make_vectors(classes=3))
-    assert "too few classes" in refusal("train")
+    assert "too few classes" in refusal("train", "--setting", "zsl")
 
 
 @pytest.mark.parametrize("method", ["gil", "gil-paper"])

@@ -81,7 +81,7 @@ def test_a_gpu_that_fills_up_leaves_the_rest_to_the_cpu(gpus, error, monkeypatch
     monkeypatch.setattr(devices, "_try_device", lambda _: None)
     monkeypatch.setattr(planning, "load_dataset", lambda *place: asked.append(place[3]) or load(*place[:3], "cpu"))
     monkeypatch.setattr(run_module, "run_trials", try_trials)
-    assert str(error) in run("train", "--seeds", 2)
+    assert str(error) in run("train", "--setting", "zsl", "--seeds", 2)
     assert trials == [("cuda", 0)] * 3 + [("cpu", 1)] * 3
     assert len(list(Path("runs").iterdir())) == 1
     error = RuntimeError("a fault of ours")

@@ -36,11 +36,11 @@ def explain_lack_of_seen_classes(dataset: Dataset, splits: list[SplitClips]) -> 
 
 def list_caveats(dataset: Dataset, splits: list[SplitClips], of_protocols: dict[str, list[str]]) -> list[str]:
     """`of_protocols` are further findings, each with the classes that it concerns."""
-    everything = np.arange(len(dataset.labels)), np.arange(len(dataset.classes))
+    everything = [(np.arange(len(dataset.labels)), np.arange(len(dataset.classes)))] if splits else []
     held_out = [(clips.cut.test, clips.split.seen) for clips in splits]
-    untrained = [dataset.classes[label] for label in np.unique(np.concatenate([each.untrained for each in splits]))]
+    untrained = [dataset.classes[label] for label in sorted({label for each in splits for label in each.untrained})]
     findings = {
-        "Classes with a single clip, which score 0 or 100": list_short_classes(dataset, 2, [everything]),
+        "Classes with a single clip, which score 0 or 100": list_short_classes(dataset, 2, everything),
         "Classes with no clip to hold out, which are left out of seen accuracy": list_short_classes(
             dataset, 1, held_out
         ),
@@ -49,6 +49,8 @@ def list_caveats(dataset: Dataset, splits: list[SplitClips], of_protocols: dict[
         **of_protocols,
     }
     notes = [f"{finding}: {some_of(names)}." for finding, names in findings.items() if names]
+    if dataset.unlabelled:
+        notes.append(f"{dataset.unlabelled} clips have no class, and were left out.")
     if failed := len(dataset.store.rows_with(FAILED)):
         notes.append(f"{failed} clips are missing because they failed to extract; `gil-cache info` says why.")
     if dataset.footage and len(withheld := np.unique(np.concatenate([clips.withheld for clips in splits]))):

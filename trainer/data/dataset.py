@@ -79,14 +79,23 @@ class Examples:
 
 
 class Dataset:
-    """The finished clips of a store, and the classes that have any."""
+    """The finished clips of a store that have a label, and the classes that have any."""
 
     def __init__(self, store: Store, device: torch.device) -> None:
         store.require_finished()
-        self.store, self.rows = store, store.rows_with(DONE)
+        done = store.rows_with(DONE)
+        self.store, self.rows = store, done[store.column("label")[done] != ""]
+        if not len(self.rows):
+            raise InputError(
+                f"No clip of {store.path} has a class. Move some videos into a folder for each class, or label them in"
+                " a CSV file, and run gil-extract again."
+            )
+        self.unlabelled = len(done) - len(self.rows)
         columns = (store.column(name)[self.rows] for name in ("clip", "label", "group", "subset", "checksum"))
         self.clips, labels, groups, self.subsets, checksums = columns
-        self.classes = sorted(set(labels))
+        self.all_labels = store.list_labels(self.rows)  # `labels` has the first of each
+        self.is_multi_label = any(len(names) > 1 for names in self.all_labels)
+        self.classes = sorted({name for names in set(self.all_labels) for name in names})
         check_class_count(len(self.classes), str(store.path))
         self.labels = _number(labels.tolist(), self.classes)
         vectors = store.read_vectors(self.rows)
@@ -96,6 +105,7 @@ class Dataset:
         self.files = {"clip": self.clips, "checksum": checksums, "file_size": store.column("file_size")[self.rows]}
         self.footage = locate_footage(self.files)
         self.has_groups = bool(self.footage or (groups != "").any())
+        self.is_grouped = (groups != "") | np.array(["#t=" in clip for clip in self.clips])
         sources = self.footage.files if self.footage else self.contents
         self.given_groups = np.where(groups == "", sources + len(self.rows), _number(groups.tolist()))
         self.groups = self.footage.join_groups(self.given_groups) if self.footage else self.given_groups
@@ -112,6 +122,14 @@ class Dataset:
         if self.footage:
             numbers.append(self.footage.files)
         return digest_arrays(np.frombuffer(names, np.uint8), self.features.cpu().numpy(), *numbers)
+
+    @cached_property
+    def targets(self) -> NDArray[np.bool_]:
+        """[clips, classes]: which each shows."""
+        targets = np.zeros((len(self.rows), len(self.classes)), bool)
+        rows = np.repeat(np.arange(len(self.rows)), list(map(len, self.all_labels)))
+        targets[rows, _number([name for names in self.all_labels for name in names], self.classes)] = True
+        return targets
 
     def is_aligned(self, source: str) -> bool:
         """Whether it has this source, in a form that can score clips with no training."""

@@ -39,7 +39,7 @@ class Footage:
         order = np.argsort(self.starts, kind="stable")
         follows = self.starts[order[1:]] < np.maximum.accumulate(self.ends[order[:-1]])
         pairs = zip(groups[order[:-1][follows]].tolist(), groups[order[1:][follows]].tolist(), strict=True)
-        return _connect(int(groups.max()) + 1, pairs)[groups]
+        return connect(int(groups.max()) + 1, pairs)[groups]
 
 
 def locate_footage(*tables: Table) -> Footage | None:
@@ -61,7 +61,7 @@ def locate_footage(*tables: Table) -> Footage | None:
             if checksum:
                 by_checksum[checksum].append(file)
     copies = [*by_checksum.values(), *_guess_copies(alike.values())]
-    joined = _connect(len(numbers), (pair for each in copies for pair in pairwise(each)))[files]
+    joined = connect(len(numbers), (pair for each in copies for pair in pairwise(each)))[files]
     times, ranks = np.unique(np.ravel(spans), return_inverse=True)
     starts, ends = joined * len(times) + ranks.reshape(-1, 2).T
     return Footage(joined, starts, ends)
@@ -80,7 +80,7 @@ def _guess_copies(alike: Iterable[dict[int, dict[_Span, str]]]) -> Iterator[Sequ
             yield list(files)
 
 
-def _connect(count: int, pairs: Iterable[tuple[int, int]]) -> Numbers:
+def connect(count: int, pairs: Iterable[tuple[int, int]]) -> Numbers:
     """For each number below `count`, the lowest to which a chain of `pairs` leads."""
     from scipy.sparse import coo_array, csgraph
 

@@ -29,14 +29,21 @@ class Split:
     listed: Rows = field(default_factory=lambda: np.arange(0))  # those that a published list names as the shots
 
 
+def explain_lack_of_halves(dataset: Dataset) -> str:
+    """Empty if there are classes enough."""
+    if (total := len(dataset.classes)) >= 2 * _FEWEST_UNSEEN:
+        return ""
+    return (
+        f"too few classes to halve: {total} ({some_of(dataset.classes)}). "
+        f"Add clips, so that at least {2 * _FEWEST_UNSEEN} classes have some."
+    )
+
+
 def create_seeded_splits(dataset: Dataset, most: int, first_seed: int = 0) -> list[Split]:
     """Distinct halves, the odd class being seen. There are fewer than `most` only if no more exist."""
     total = len(dataset.classes)
-    if total < 2 * _FEWEST_UNSEEN:
-        raise InputError(
-            f"{dataset.store.path} has too few classes to halve: {total} ({some_of(dataset.classes)}). "
-            f"Add clips, so that at least {2 * _FEWEST_UNSEEN} classes have some."
-        )
+    if lack := explain_lack_of_halves(dataset):
+        raise InputError(f"{dataset.store.path} has {lack}")
     splits: dict[bytes, Split] = {}
     seeds = count(first_seed)
     while len(splits) < min(most, math.comb(total, total // 2)):

@@ -59,7 +59,7 @@ class Job:
         """Its entry under `data` in results.json."""
         dataset = self.target.dataset
         texts = next(filter(None, (method.choose_text_classes(self.target) for method in self.methods)), None)
-        splits = self.protocols[0].splits
+        splits = min(self.protocols, key=lambda protocol: not protocol.splits_classes).splits
         shots = self.target.options.shot_counts
         described = {
             "dataset": dataset.store.dataset,
@@ -78,7 +78,7 @@ class Job:
             "split_source": splits.source,
             "splits": self._describe_splits(splits),
         }
-        others = [protocol for protocol in self.protocols if protocol.splits is not splits]
+        others = [protocol for protocol in self.protocols if protocol.splits is not splits and protocol.splits_classes]
         return described | {f"{each.name}_splits": self._describe_splits(each.splits) for each in others}
 
     def _describe_splits(self, splits: Splits) -> list[Json]:

@@ -18,9 +18,11 @@ from gil.trainer.jobs.job import Job
 from gil.trainer.jobs.method_choice import choose_methods, keep_runnable
 from gil.trainer.learning.method import Method
 from gil.trainer.learning.networks import choose_device
+from gil.trainer.learning.recipe import parameter_name
 from gil.trainer.options import TrainSettings, list_values
 from gil.trainer.protocols.protocol import Protocol
-from gil.trainer.protocols.registry import choose_protocols
+from gil.trainer.protocols.registry import add_default_for, choose_protocols
+from gil.trainer.protocols.supervised import Supervised
 
 Load = Callable[[Cache, str, str, str], Dataset]  # cache, backbone, dataset and device
 
@@ -37,6 +39,8 @@ def list_targets(options: TrainSettings) -> list[tuple[str, str]]:
     for asked in product(list_values(options.backbone) or [""], list_values(options.dataset) or [""]):  # "" is any
         found = list_datasets(options.cache, *asked)
         proper = [(backbone, name) for backbone, name in found if name not in sources and name in (covered or [name])]
+        if len(proper) > 1:  # one with no labels yet waits for them
+            proper = [place for place in proper if open_store(options.cache, *place).classes] or proper
         targets += proper or found
     return list(dict.fromkeys(targets))
 
@@ -58,6 +62,8 @@ def _load_target(options: TrainSettings, backbone: str, name: str, load: Load) -
     if source == name or not (is_there or options.pretrain):
         return Target(dataset, None, options)
     base = load(options.cache, backbone, source, options.device)
+    if base.is_multi_label:
+        raise InputError(f"Clips of {base.store.path} have several labels. Choose another --pretrain.")
     ours = base.store.provenance
     theirs = dataset.store.provenance.encoder  # empty for imported vectors of unknown make
     if ours.encoder and theirs and (differing := ours.differences(theirs)):
@@ -68,23 +74,39 @@ def _load_target(options: TrainSettings, backbone: str, name: str, load: Load) -
     return Target(dataset, Pretraining.for_target(base, dataset, options.keep_overlap), options)
 
 
+def _create_protocols(target: Target, kinds: list[type[Protocol]]) -> tuple[list[Protocol], list[str]]:
+    """Those that the store allows, and a note on each default one that it does not."""
+    protocols, obstacles = [], {}
+    for kind in kinds:
+        if obstacle := kind.find_early_obstacle(target) or (protocol := kind(target)).find_obstacle():
+            obstacles[kind.name] = obstacle
+        else:
+            protocols.append(protocol)
+    if obstacles and (target.options.protocols or not protocols):
+        name, obstacle = next(iter(obstacles.items()))
+        raise InputError(f"{target.dataset.store.path} cannot be tested in {name}: {obstacle}")
+    if not any(protocol.splits_classes for protocol in protocols):  # then nobody misses them
+        return protocols, []
+    return protocols, [f"{name} was not run: {obstacle}" for name, obstacle in obstacles.items()]
+
+
 def _create_job(target: Target, kinds: list[type[Protocol]], methods: list[Method]) -> Job:
     dataset, pretraining, options = target.dataset, target.pretraining, target.options
-    protocols, skipped = [], []
-    for protocol in (kind(target) for kind in kinds):
-        if not (obstacle := protocol.find_obstacle()):
-            protocols.append(protocol)
-        elif options.protocols:
-            raise InputError(f"{dataset.store.path} cannot be tested in {protocol.name}: {obstacle}")
-        else:
-            skipped.append(f"{protocol.name} was not run: {obstacle}")
+    protocols, skipped = _create_protocols(target, add_default_for(target, methods, kinds))
+    unfit = [method.name for method in methods if method.leaves_model and not method.keeps_exemplars]
+    if dataset.is_multi_label and unfit:
+        raise InputError(f"Clips of {dataset.store.path} have several labels, which {unfit[0]} cannot learn. Use gil.")
 
-    all_splits = list(dict.fromkeys(protocol.splits for protocol in protocols))
+    class_splits = list(dict.fromkeys(protocol.splits for protocol in protocols if protocol.splits_classes))
     findings = {finding: names for protocol in protocols for finding, names in protocol.list_caveats().items()}
-    notes = list_caveats(dataset, [clips for splits in all_splits for clips in splits.each], findings)
-    notes += [note for splits in all_splits for note in splits.notes]
+    notes = list_caveats(dataset, [clips for splits in class_splits for clips in splits.each], findings)
+    notes += [note for protocol in protocols for note in protocol.list_notes()]
     if (options.changes or options.config) and not any(method.parameters for method in methods):
         notes.append("--semantics, --set and --config had no effect: none of these methods has settings.")
+    is_supervised = any(isinstance(protocol, Supervised) for protocol in protocols)
+    has_exemplars = is_supervised and any(method.keeps_exemplars for method in methods)
+    if has_exemplars and (options.config or set(map(parameter_name, options.changes)) - {"semantics"}):
+        notes.append("--set and --config have no part in gil's supervised score, nor in its model.")
     if pretraining and pretraining.reserved:
         notes.append(f"{pretraining.reserved} pre-training clips are marked test or unused, and were not trained on.")
     notes += skipped

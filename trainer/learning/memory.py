@@ -44,6 +44,18 @@ class Memory:
         joined = {name: torch.cat([getattr(self, name), getattr(other, name)]) for name in by_class}
         return Memory(**joined, scatter=self.scatter + other.scatter)
 
+    def merged(self, places: Tensor, more: "Memory") -> "Memory":
+        """As if the classes at `places` had had the clips of `more` from the start."""
+        counts, gaps = self.counts[places] + more.counts, more.means - self.means[places]
+        between = gaps * (self.counts[places] * more.counts / counts).sqrt()[:, None]
+        return Memory(
+            self.semantics,
+            self.means.index_add(0, places, gaps * (more.counts / counts)[:, None]),
+            self.squares.index_add(0, places, more.squares + between.square()),
+            self.counts.index_add(0, places, more.counts),
+            self.scatter + more.scatter + between.T @ between,
+        )
+
     @property
     def _floor(self) -> float:
         """Of a variance. It keeps the covariance invertible when every class has a single clip."""

@@ -44,6 +44,7 @@ class Method(ABC):
     # For one that few stores can serve: what the others lack. They leave it out, where another would read n/a.
     when_lacking: str = ""
     search: str = "none"  # how its parameters were chosen, for the reader
+    keeps_exemplars: bool = False  # in the supervised setting, in place of what its learner does
     leaves_model: ClassVar[bool]
 
     @abstractmethod

@@ -163,6 +163,7 @@ GIL = TrainedMethod(
     learner=GilLearner,
     recipe=CycleRecipe(),
     search=f"{COMMON_SEARCH}; its zero-shot weights were fitted on such splits too",
+    keeps_exemplars=True,
 )
 _PAPER = CycleRecipe(
     encoder="cvae",
@@ -180,6 +181,7 @@ GIL_PAPER = replace(
     about="GIL as published",
     recipe=_PAPER,
     search=COMMON_SEARCH,
+    keeps_exemplars=False,
 )
 NO_INCREMENTS = replace(
     GIL_PAPER,

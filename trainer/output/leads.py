@@ -66,7 +66,7 @@ def _leave_out_blocks(of_method: MethodResults, protocol: Protocol) -> list[list
     """The entries again, without each block of the tested groups in turn. Empty where that is not called for."""
     if protocol.splits.overlap is not None or not protocol.scores_any_part:
         return []
-    trials, groups, labels = of_method.trials[protocol], protocol.tested.groups, protocol.tested.labels
+    trials, groups, labels = of_method.trials[protocol], protocol.groups, protocol.tested.labels
     tests = [each.rows for trial in trials for each in trial.predictions.values()]
     tested = np.unique(groups[np.concatenate(tests)])
     if len(tested) < _FEWEST_GROUPS:

@@ -35,6 +35,8 @@ class MethodResults:
             for name, predictions in trial.predictions.items():
                 clips = map(as_cell, tested.clips[predictions.rows])
                 labels = classes[tested.labels[predictions.rows]]
+                if tested.is_multi_label:
+                    labels = np.array([as_cell("; ".join(tested.all_labels[row])) for row in predictions.rows])
                 predicted = classes[predictions.best[:, 0]]
                 constants = map(repeat, (*self.names.values(), name, index))
                 yield from zip(*constants, clips, labels, predicted, strict=False)

@@ -1,7 +1,9 @@
 """A run as one HTML page: scores, accuracy by class, confusions, and accuracy over the shots and the increments."""
 
+import base64
 import math
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -9,14 +11,23 @@ import jinja2
 import numpy as np
 
 from gil.cache_format.files import write_text
+from gil.cache_format.reader import Store
+from gil.cache_format.schema import Rows
 from gil.trainer.data.dataset import Dataset
-from gil.trainer.output import summary
+from gil.trainer.output import summary, verdict
 from gil.trainer.output.method_results import MethodResults
 from gil.trainer.protocols.metrics import Predictions
 from gil.trainer.protocols.protocol import Json, TextTable
 from gil.trainer.protocols.registry import PROTOCOLS
 
 _MOST_CONFUSIONS = 10
+# Gives a JPEG for each row whose video is at hand. It is handed in, since the trainer loads no decoder.
+Picture = Callable[[Store, Rows], dict[int, bytes]]
+_REVIEWS = {
+    "likely_wrong_labels": ("Labels to check", "The model was sure of another class. Is the label wrong?"),
+    "mistakes": ("Mistakes", "More clips like these would help most."),
+    "least_certain": ("Least certain", "Of the other clips, these were the nearest decisions."),
+}
 
 
 def render_page(template: Path, **content: Any) -> str:
@@ -26,12 +37,21 @@ def render_page(template: Path, **content: Any) -> str:
     return pages.get_template(template.name).render(content)
 
 
-def write_report(file: Path, results: Json, of_methods: list[MethodResults]) -> None:
+def no_pictures(store: Store, rows: Rows) -> dict[int, bytes]:
+    return {}
+
+
+def write_report(file: Path, results: Json, of_methods: list[MethodResults], picture: Picture) -> None:
     sections = []
     for data in results["data"]:
         trained = [each for each in of_methods if summary.is_of(each.names, data) and each.method.leaves_model]
+        assessed = [entry for entry in verdict.list_assessed(results) if summary.is_of(entry, data)]
         section = {
             "title": summary.describe_data(data),
+            "verdict": [line for entry in assessed for line in verdict.describe_score(entry)],
+            "reviews": [
+                each for entry in assessed for each in _list_reviews(entry, trained[0].job.target.dataset, picture)
+            ],
             "tables": summary.list_tables(results, data),
             "remarks": [*summary.list_published_remarks(results, data), *summary.list_remarks(data)],
             "curve": _describe_curve(results, data),
@@ -42,6 +62,21 @@ def write_report(file: Path, results: Json, of_methods: list[MethodResults]) -> 
         }
         sections.append(section)
     write_text(file, render_page(Path(__file__).parent / "templates/run.html", sections=sections))
+
+
+def _list_reviews(entry: Json, dataset: Dataset, picture: Picture) -> list[Json]:
+    rows = dict(zip(dataset.clips, dataset.rows.tolist(), strict=True))
+    wanted = np.array([rows[each["clip"]] for clips in entry["review"].values() for each in clips], dtype=np.intp)
+    pictures = {row: base64.b64encode(jpeg).decode() for row, jpeg in picture(dataset.store, wanted).items()}
+    return [
+        {
+            "title": f"{entry['method']}: {title.lower()}",
+            "about": about,
+            "clips": [each | {"picture": pictures.get(rows[each["clip"]])} for each in entry["review"][name]],
+        }
+        for name, (title, about) in _REVIEWS.items()
+        if entry["review"][name]
+    ]
 
 
 def _describe_curve(results: Json, data: Json) -> Json | None:

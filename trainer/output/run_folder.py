@@ -134,7 +134,7 @@ def _find_continued(folder: Path, step: dict[str, Any]) -> list[Path]:
         with suppress(ValueError, KeyError, TypeError):
             record = json.loads(file.read_bytes())
             place = place_model(record["about"]["backbone"], step["dataset"], record["about"]["method"])
-            if record["classes"][-len(step["classes"]) :] == step["classes"] and folder / place == file.parent:
+            if record["about"]["continued"][-1] == step and folder / place == file.parent:
                 found.append(place)
     return found
 

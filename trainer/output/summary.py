@@ -4,10 +4,11 @@ import statistics
 
 from gil.trainer.data.backbone_training import describe_training
 from gil.trainer.data.text_classes import TEXTS
-from gil.trainer.methods.registry import METHODS, REFERENCES
+from gil.trainer.methods.registry import DEFAULT_METHOD, METHODS, REFERENCES
 from gil.trainer.output.difference import Difference
 from gil.trainer.protocols.protocol import Json, TextTable
 from gil.trainer.protocols.registry import PROTOCOLS
+from gil.trainer.protocols.supervised import Supervised
 
 _SWAPPED = "ViFi-CLIP's lists swap the names of kick and kick_ball, and of sword and sword_exercise; GIL does not."
 
@@ -17,6 +18,8 @@ def is_of(entry: Json, data: Json) -> bool:
 
 
 def describe_data(data: Json) -> str:
+    if data["settings"] == [Supervised.name]:
+        return f"{data['dataset']} on {data['backbone']}: {data['clips']} clips, {data['classes']} classes"
     splits = "1 split" if len(data["splits"]) == 1 else f"{len(data['splits'])} splits"
     sizes = f"{data['clips']} clips, {data['classes']} classes, {splits}"
     return f"{data['dataset']} on {data['backbone']}: {sizes} ({data['split_source']})"
@@ -105,11 +108,15 @@ def list_published_remarks(results: Json, data: Json) -> list[str]:
 def format_metric(name: str, metric: Json) -> str:
     if name == "memory_bytes":
         return f"{metric['mean']:,.0f}"
+    if "interval" in metric:
+        return "{:.1f} [{:.1f}, {:.1f}]".format(metric["mean"], *metric["interval"])
     return f"{metric['mean']:.1f}" + ("" if metric["std"] is None else f" ± {metric['std']:.1f}")
 
 
 def list_remarks(data: Json) -> list[str]:
     trained = {name: method for name, method in data["methods"].items() if method["recipe"]}
+    if data["settings"] == [Supervised.name] and list(trained) == [DEFAULT_METHOD.name]:
+        return data["notes"]
     lines = [
         f"{name}: {each['about']}; semantic source: {each['recipe']['semantics']}." for name, each in trained.items()
     ]

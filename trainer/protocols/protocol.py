@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
+from gil.trainer.data.dataset import Indices
+from gil.trainer.data.splits import explain_lack_of_halves
 from gil.trainer.data.target import SplitClips, Splits, Target
 from gil.trainer.learning.learner import Learner
 from gil.trainer.learning.method import Skill, Trainer
@@ -61,9 +63,10 @@ class Protocol(ABC):
     needs: ClassVar[Skill] = Skill.CLASSIFY
     columns: ClassVar[tuple[Column, ...]] = ()
     compared: ClassVar[tuple[str, ...]] = ()  # the metrics whose lead over the baselines is printed; all if empty
-    scores_any_part: ClassVar[bool] = True  # of its test clips, from which an interval can be worked out
+    scores_any_part = True  # of its test clips, from which an interval can be worked out
     turn: ClassVar[int] = 0  # lower ones run first, and come first in predictions.csv
     brings_labelled_clips: ClassVar[bool] = False  # so that a method needs no seen class to learn from
+    splits_classes: ClassVar[bool] = True  # into seen and unseen ones, which takes one label for each clip
     reports_increments: ClassVar[bool] = False  # whether the report shows how the shared fit grew
 
     def __init__(self, target: Target) -> None:
@@ -81,6 +84,14 @@ class Protocol(ABC):
     def check_options(cls, options: TrainSettings) -> None:
         """Refuse options of its own that do not fit. Every protocol is asked, chosen or not."""
 
+    @classmethod
+    def find_early_obstacle(cls, target: Target) -> str:
+        """As `find_obstacle`, for what keeps it from making its splits."""
+        dataset, options = target.dataset, target.options
+        if dataset.is_multi_label:
+            return "some clips have several labels. Give each clip one, or use --setting supervised."
+        return "" if options.protocols or options.splits else explain_lack_of_halves(dataset)
+
     def find_obstacle(self) -> str:
         """Why the target cannot be tested so, and the remedy; else empty."""
         return ""
@@ -88,6 +99,14 @@ class Protocol(ABC):
     def list_caveats(self) -> dict[str, list[str]]:
         """Findings for the reader, each with the classes that it concerns."""
         return {}
+
+    def list_notes(self) -> list[str]:
+        return self.splits.notes
+
+    @property
+    def groups(self) -> Indices:
+        """Of the `tested` dataset's clips."""
+        return self.tested.groups
 
     # How it fits and tests.
 

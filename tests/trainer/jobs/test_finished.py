@@ -97,6 +97,6 @@ def test_progress_counts_only_the_fits_that_are_left():
     make_store(**make_vectors())
     steps = []
     for seeds in (1, 3, 3):
-        options = api.TrainSettings(seeds=seeds, finished=Path("shared"))
+        options = api.TrainSettings(settings=("zsl", "gzsl"), seeds=seeds, finished=Path("shared"))
         api.run_training(options, progress=lambda *step: steps.append(step))
     assert steps == [(done, total) for total in (2, 3) for done in range(total + 1)]  # each with its model

@@ -85,7 +85,7 @@ def test_a_replacement_that_is_cut_short_is_completed(error, monkeypatch):
         run("train", *AGAIN[:-1])
     assert load_model(MODEL).about["recipe"]["head_steps"] == 10
     assert not [*Path("out").glob(".*")]
-    assert len([*Path("out").rglob("text-names-*.npz")]) == 2  # one split, in two protocols
+    assert len([*Path("out").rglob("text-names-*.npz")]) == 3  # one split, in three protocols
 
 
 def test_a_file_of_the_users_is_not_replaced():

@@ -1,0 +1,1 @@
+"""Teaching a saved model more, without the clips that it learned from."""

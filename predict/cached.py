@@ -50,7 +50,7 @@ def label_cached(
         [name_backbone(each.backbone, each.provenance.encoder, backbone) for each in parts], weights
     )
     if model:
-        model.require_vectors_of(store.backbone, store.provenance.encoder, str(store.path))
+        model.require_store(store)
     if question.names:
         for each, part in zip(backbones, parts, strict=True):
             each.require_weights_of(part)

@@ -14,7 +14,8 @@ from torch import Tensor
 from gil.cache_format.errors import InputError
 from gil.cache_format.files import file_checksum, write_text, written_aside
 from gil.cache_format.names import some_of
-from gil.cache_format.schema import Provenance
+from gil.cache_format.reader import Store
+from gil.cache_format.schema import FEATURES, Provenance
 from gil.trainer.learning.classifier import Classifier, Prototypes, Space
 from gil.trainer.learning.memory import Memory
 from gil.trainer.methods.cycle.cycle import Cycle
@@ -58,6 +59,16 @@ class Model:
         """Among its own classes, and then those with these semantic vectors."""
         anchors = torch.cat([self.anchored.anchors, self.restore_cycle().directions(texts)])
         return replace(self.anchored, anchors=anchors)
+
+    def require_store(self, store: Store) -> None:
+        self.require_vectors_of(store.backbone, store.provenance.encoder, str(store.path))
+        # Imported vectors may bear any backbone's name.
+        if isinstance(self.classifier, ExemplarClassifier):
+            ours, theirs = self.classifier.syllabus.texts.shape[1], store.vector_shapes[FEATURES][0]
+            if ours != theirs:
+                raise InputError(
+                    f"{store.path} has vectors of width {theirs}, and the model takes {ours}. Import them alike."
+                )
 
     def require_vectors_of(self, backbone: str, encoder: dict[str, Any], where: str) -> None:
         """`encoder` is the backbone's record. It is empty, as the model's may be, for imported vectors."""

@@ -115,6 +115,6 @@ def _load_datasets(model: Model, options: TrainSettings) -> list[Dataset]:
     if not list_values(options.dataset) and len(names := sorted({name for _, name in targets})) > 1:
         raise InputError(f"{options.cache} holds {some_of(names)}. Choose with --dataset.")
     datasets = [load_dataset(options.cache, *target, "cpu") for target in targets]
-    for store in (dataset.store for dataset in datasets):
-        model.require_vectors_of(store.backbone, store.provenance.encoder, str(store.path))
+    for dataset in datasets:
+        model.require_store(dataset.store)
     return datasets

@@ -53,7 +53,7 @@ def list_caveats(dataset: Dataset, splits: list[SplitClips], of_protocols: dict[
         notes.append(f"{dataset.unlabelled} clips have no class, and were left out.")
     if failed := len(dataset.store.rows_with(FAILED)):
         notes.append(f"{failed} clips are missing because they failed to extract; `gil-cache info` says why.")
-    if dataset.footage and len(withheld := np.unique(np.concatenate([clips.withheld for clips in splits]))):
+    if dataset.footage and splits and len(withheld := np.unique(np.concatenate([clips.withheld for clips in splits]))):
         notes.append(
             f"{len(withheld)} clips were not trained on in the splits where they overlap a tested clip in time, in one"
             f" file or a copy of it: {some_of(dataset.clips[withheld], 3)}."

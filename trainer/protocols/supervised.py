@@ -52,10 +52,10 @@ class Supervised(Protocol):
 
     def find_obstacle(self) -> str:
         if len(self.clips.names) < 2:
-            found = some_of(self.clips.names) or "none"
-            return f"it takes two classes with clips to learn from, and there is only {found}. Add clips of another."
-        if not len(self.clips.tested):
-            return "no clip can be held out. Give each class two clips or more, which do not overlap."
+            found = f"only {self.clips.names[0]} has" if self.clips.names else "none has"
+            return f"it takes two classes with clips to learn from, and {found}. Add clips that are not marked test."
+        if self.clips.targets[self.clips.tested].any(0).sum() < (1 if self.clips.has_test_subset else 2):
+            return "too few classes have a clip to hold out. Give each two clips or more, which do not overlap."
         return ""
 
     @classmethod

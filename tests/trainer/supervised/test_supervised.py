@@ -72,6 +72,18 @@ def test_one_recording_of_each_class_is_scored_with_a_warning():
     assert "the groups were set aside" in run("train")
 
 
+@pytest.mark.parametrize("recordings", [1, 5])
+def test_stretches_that_overlap_or_share_a_recording_are_tested_together(recordings):
+    """Each clip overlaps one other, which looks the same and has its arbitrary class."""
+    random = np.random.default_rng(0)
+    starts = [10 * (row // 2) + row % 2 for row in range(80)]
+    clips = [f"{row // 2 % recordings}.mp4#t={start},{start + 2}" for row, start in enumerate(starts)]
+    features = random.normal(size=(40, 64)).repeat(2, axis=0) + 0.01 * random.normal(size=(80, 64))
+    make_store(features=features, texts=np.ones((2, 64)), label=np.repeat(["a", "b"], 40), clip=clips)
+    assert score() < 75
+    assert ("groups were set aside" in run("train", "--out", "out")) == (recordings == 1)
+
+
 def test_a_test_subset_scores_the_very_model():
     vectors = make_vectors(classes=3, width=6)
     make_store(**vectors, subset=np.tile(["train"] * 8 + ["test"] * 6 + ["unused"], 3))

@@ -106,6 +106,14 @@ def test_edits_that_make_no_sense_are_refused(edits, message):
     assert "--continue-from" in refusal("train", *edits)
 
 
+def test_vectors_of_another_width_are_refused():
+    make_store(**make_vectors(classes=2))
+    run("train", "--out", "first")
+    make_store(**make_vectors(classes=2, width=8))
+    assert "width 8" in refusal("train", "--continue-from", "first")
+    assert "width 8" in refusal("predict", "--dataset", "toy", "--model", "first")
+
+
 def test_a_merged_memory_is_that_of_all_the_clips():
     features, labels = torch.randn(30, 4, generator=torch.manual_seed(0)), torch.arange(30) % 3
     everything = Examples(features, labels, np.arange(30), torch.eye(3))

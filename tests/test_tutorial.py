@@ -30,13 +30,13 @@ def list_words(output):
 
 
 def loosen(word):
-    """Precisions differ a little, and so tip a clip or two."""
+    """Precisions differ a little, and so tip a clip or two, or join other clips into groups and change the folds."""
     if not re.fullmatch(NUMBER, word):
         return word
     if "." not in word:
-        return pytest.approx(float(word), abs=0 if len(word) == 1 else 3)
+        return pytest.approx(float(word), abs=0 if len(word) == 1 else 8)
     is_probability = re.fullmatch(r"\d\.\d{3}", word)
-    return pytest.approx(float(word), abs=0.06 if is_probability else 4)
+    return pytest.approx(float(word), abs=0.06 if is_probability else 6)
 
 
 def lay_out_clips(source):

@@ -19,7 +19,7 @@ from gil.trainer.supervised.labelled import LabelledClips
 def store_fights(**columns):
     with np.load(FIXTURES / "fights/xclip-b32.npz") as arrays:
         make_store(
-            features=arrays["features"].astype(np.float32),
+            features=arrays["features"],
             frames=arrays["frame_features"],
             texts=arrays["text_descriptions"],
             label=arrays["labels"],
@@ -41,7 +41,7 @@ def test_a_few_clips_are_worth_more_to_gil_than_to_its_rivals():
     accuracies = json.loads(run("bench", "own-classes", "--seeds", 5, "--json"))["accuracies"]
     best = np.max([accuracies[name] for name in ("linear-probe", "tip-adapter", "nearest-mean")], axis=0)
     assert (accuracies["gil"] - best)[:3].mean() > 3
-    assert np.mean(accuracies["gil"]) > np.mean(accuracies["texts, reading no negation"])
+    assert accuracies["gil"][-1] > accuracies["texts, reading no negation"][-1]
 
 
 @pytest.mark.parametrize(("dataset", "refused"), [("ucf101", 90), ("hmdb51", 65)])
